@@ -1,0 +1,1 @@
+"""What the model sees, decided without I/O, a clock or randomness."""

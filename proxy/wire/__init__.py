@@ -1,0 +1,1 @@
+"""The three wire protocols. Raw JSON goes no further than this package."""

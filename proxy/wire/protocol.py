@@ -1,0 +1,162 @@
+"""What the loop needs of a wire protocol."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from engines.message import Message, Part
+from engines.prices import Usage
+from proxy.wire.sse import Event
+
+Fields = Mapping[str, bytes]  # a body's values, less the history, as the client spelled them
+
+
+class Unreadable(Exception):
+    """Valid JSON that is not what the protocol describes. The upstream may still take it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Envelope:
+    """A request, less its history."""
+
+    fields: Fields
+    leading: Sequence[Message]  # the history's leading system messages
+    system: Sequence[Message]  # those, and a system prompt that came as a field
+    model: str
+    stream: bool
+    tool_names: frozenset[str]
+    tool_tokens: int
+    tool_room: int  # how many tools may be added; 0 if the client sent none or wants many choices
+    output_tokens: int  # requested, where they count against the window
+    lacks_usage: bool = False  # the reply will report none unless the proxy asks
+    cache_seconds: float | None = None  # the cache's lifetime, if the request says; 0 for no cache
+    bypass: str = ""  # why the history cannot be rewritten, if it cannot
+
+
+class Offer(NamedTuple):
+    name: str
+    description: str
+    parameters: Mapping[str, object]
+
+
+@dataclass(frozen=True, slots=True)
+class Additions:
+    """How an outgoing request differs from the client's, beside its history."""
+
+    tools: tuple[Offer, ...] = ()
+    guidance: str = ""  # goes at the end of the system prompt
+    last_round: bool = False  # no tool may be called
+    usage: bool = False  # ask for usage
+    loose_signatures: bool = False  # ask the upstream to drop reasoning that a rewrite has unbound
+    role: bool = False  # a role call: free text, whatever format or tool the client forces
+    bare: bool = False  # a role call without the client's tools and system prompt
+    model: str = ""  # a role call on another model, without the client's model-specific settings
+
+
+class Failure(NamedTuple):
+    status: int
+    body: bytes  # an error in the protocol's shape
+
+
+@dataclass(slots=True)
+class Round:
+    """One upstream reply."""
+
+    messages: list[Message] = field(default_factory=list)  # as the upstream wants them back
+    usage: Usage | None = None
+    truncated: bool = False  # it hit the output limit
+    failure: Failure | None = None  # it carried an error, or broke off
+
+    @property
+    def calls(self) -> list[Part]:
+        return [call for message in self.messages for call in message.calls]
+
+
+class Reply(ABC):
+    """Joins upstream rounds into the one response that the client receives.
+
+    Calls to the `hidden` tools are left out. Text, reasoning and the client's own calls are passed
+    on as they arrive; a round's opening events wait for its first content, and its ending waits
+    for `finish`. A lone round without hidden calls comes out as the upstream sent it.
+    """
+
+    def __init__(self, envelope: Envelope, hidden: frozenset[str]) -> None:
+        self.envelope, self.hidden = envelope, hidden
+
+    @abstractmethod
+    def feed(self, event: Event) -> bytes:
+        """Take one event of a streamed round; return what the client may have now."""
+
+    @abstractmethod
+    def load(self, body: bytes) -> None:
+        """Take a round that came whole. Raises `Unreadable` if it is no reply."""
+
+    @abstractmethod
+    def end_round(self) -> Round:
+        """A round that failed before its first content leaves no trace, so it can be retried."""
+
+    @abstractmethod
+    def received(self) -> list[Message]:
+        """The whole reply as a client will send it back."""
+
+    @abstractmethod
+    def finish(self) -> bytes:
+        """The rest of the stream, or the whole body if the rounds came whole."""
+
+    @abstractmethod
+    def fail(self, failure: Failure) -> bytes:
+        """The events that end a stream as an error."""
+
+
+class Wire(ABC):
+    name: str
+    endpoint: str  # how its path ends
+    history_field: str
+
+    @abstractmethod
+    def describe(self, raw: bytes) -> Message:
+        """Raises `Unreadable` if this is no message."""
+
+    @abstractmethod
+    def envelope(self, fields: Fields, leading: Sequence[Message]) -> Envelope:
+        """Raises `Unreadable`. Called only when the fields or leading messages have changed."""
+
+    @abstractmethod
+    def user(self, text: str) -> Message: ...
+
+    @abstractmethod
+    def results(self, results: Sequence[tuple[Part, str]]) -> list[Message]:
+        """Answer these calls with these texts."""
+
+    @abstractmethod
+    def edit(self, message: Message, texts: Mapping[int, str]) -> Message:
+        """Put text in place of the text, result or image parts at these indexes."""
+
+    @abstractmethod
+    def without_reasoning(self, message: Message) -> Sequence[Message]:
+        """The message less its reasoning; nothing if that was all of it."""
+
+    @abstractmethod
+    def dress(self, envelope: Envelope, additions: Additions) -> Envelope:
+        """The envelope with the additions in its `fields` and `leading`. The loop caches it."""
+
+    @abstractmethod
+    def arrange(self, envelope: Envelope, view: Sequence[Message]) -> list[bytes]:
+        """The outgoing history: a dressed envelope's leading messages, then the view.
+
+        This is where the protocol's rules on neighbouring roles and cache marks are met. It runs
+        on every request, and what it returns for a view must stay a prefix as the view grows.
+        """
+
+    def headers(self, additions: Additions) -> Mapping[str, str]:
+        """Values that the additions need in comma-separated headers."""
+        return {}
+
+    @abstractmethod
+    def reply(self, envelope: Envelope, hidden: frozenset[str]) -> Reply:
+        """`envelope` is the client's, so the reply holds only what the client asked for."""
+
+    @abstractmethod
+    def error(self, status: int, message: str, code: str) -> bytes:
+        """An error body that the protocol's SDKs understand."""

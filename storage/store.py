@@ -1,0 +1,133 @@
+"""What the proxy needs of a database."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from engines.records import Record
+from engines.refs import Ref
+from engines.report import Report, Totals
+from engines.steps import Hit
+
+
+class StoreError(Exception):
+    """The database cannot be reached, read or written. The message names the cause."""
+
+
+class Conflict(StoreError):
+    """Another process changed the session first. Nothing of the batch was written."""
+
+
+class Stamp(NamedTuple):
+    """How far a session's log has got. A session that is not stored has `Stamp()`."""
+
+    created: float = 0.0  # tells a session from a deleted one with the same id
+    length: int = 0  # records
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    id: str
+    owner: str  # the salted hash of the credential that opened it
+    name: str  # the client's own id for it, if any
+    wire: str
+    created: float
+    replay: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    identity: Identity
+    updated: float
+    model: str  # of the newest turn
+    tip: int  # the newest turn's entry
+    totals: Totals
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """Text to index. A later document with the same ref adds to the earlier one."""
+
+    ref: Ref
+    role: str  # a message's role, or "block"
+    text: str
+    time: float
+
+
+@dataclass(slots=True)
+class Batch:
+    """Written whole or not at all, and only if the session is still at `expected`."""
+
+    identity: Identity
+    expected: Stamp
+    time: float
+    records: Sequence[Record] = ()
+    originals: Mapping[bytes, bytes] = field(default_factory=dict)  # by fingerprint
+    documents: Sequence[Document] = ()
+    marks: Sequence[bytes] = ()  # keys by which `marked` finds the session
+    reports: Sequence[Report] = ()
+
+
+class Store(Protocol):
+    """Every method raises `StoreError`, and nothing else, when the database fails."""
+
+    shared: bool  # whether replicas are expected, so that writes should not trail for long
+
+    async def close(self) -> None: ...
+
+    async def stamp(self, session: str) -> Stamp:
+        """Called on every request."""
+
+    async def records(self, session: str, start: int = 0) -> list[Record]: ...
+
+    async def append(self, batch: Batch) -> None: ...
+
+    async def originals(self, session: str, contents: Sequence[bytes]) -> dict[bytes, bytes]:
+        """Those of these fingerprints that the session holds, with their bytes."""
+
+    async def marked(self, marks: Sequence[bytes], limit: int) -> list[Identity]:
+        """Sessions that hold any of the marks, most recently updated first."""
+
+    async def search(
+        self,
+        query: str,
+        limit: int,
+        *,
+        session: str | None = None,
+        owner: str | None = None,
+        accept: Callable[[Hit], bool] | None = None,
+    ) -> list[Hit]:
+        """The best accepted hits, one per ref, in a session, an owner's sessions or all of them.
+
+        It sees every document that has been appended.
+        """
+
+    async def listing(self, session: str) -> Listing | None: ...
+
+    async def listings(self, limit: int, offset: int = 0, prefix: str = "") -> list[Listing]:
+        """Sessions whose ids start with `prefix`, most recently updated first."""
+
+    async def totals(self) -> tuple[int, Totals]:
+        """How many sessions are stored, and the sum of all but the replays."""
+
+    async def reports(
+        self, session: str, limit: int, *, notable: bool = False, spread: bool = False
+    ) -> list[Report]:
+        """The newest reports, oldest first.
+
+        `notable` takes only those with a rewrite, miss, bypass or fault. `spread` takes turns at
+        even steps over the whole session, for a chart.
+        """
+
+    async def delete(self, session: str) -> bool:
+        """Remove a session and every trace of its text. False if there was none."""
+
+    async def prune(self, before: float | None, max_bytes: int | None) -> list[str]:
+        """Delete sessions last updated before a time, then the oldest until the store fits."""
+
+    async def size(self) -> int: ...
+
+    async def setting(self, name: str, default: str | None = None) -> str | None:
+        """A value that all processes share. The first default given is stored, and wins."""
+
+    async def put_setting(self, name: str, value: str) -> None: ...
