@@ -1,0 +1,86 @@
+"""Fixtures for every test. `tests/support/` documents what they give."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.agent import Clients
+from tests.support.running import RunningProxy
+from tests.support.script import PROTOCOLS
+from tests.support.upstream import Upstream
+
+ON_POSTGRES = bool(os.environ.get("FOLDLINE_TEST_POSTGRES"))
+SDK_PREFIXES = ("OPENAI_", "ANTHROPIC_")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch):
+    for name in list(os.environ):
+        if name.upper().endswith("_PROXY") or name.startswith(("FOLDLINE_", *SDK_PREFIXES)):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(params=PROTOCOLS)
+def protocol(request):
+    return request.param
+
+
+@pytest.fixture(params=[True, False], ids=["streamed", "whole"])
+def stream(request):
+    return request.param
+
+
+@pytest.fixture
+async def upstream():
+    """Fails the test if a rule was broken. A test that means to break one clears `violations`."""
+    async with Upstream() as mock:
+        yield mock
+    assert not mock.violations
+
+
+@pytest.fixture
+async def clients():
+    """For an agent that talks to something else: `Agent(clients, upstream.url, protocol)`."""
+    shared = Clients()
+    yield shared
+    await shared.close()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.support.postgres import running_postgres
+
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def database(request, tmp_path):
+    if ON_POSTGRES:
+        return request.getfixturevalue("postgres").fresh_database()
+    return str(tmp_path / "foldline.db")
+
+
+@pytest.fixture
+async def start_proxy(upstream, clients, database):
+    """`await start_proxy(**settings)`. The proxies of one test share `database` unless told."""
+    started = []
+
+    async def start(**changes):
+        chosen = {"port": 0, "upstream": f"{upstream.url}/v1", "db": database, **changes}
+        started.append(RunningProxy(clients, **chosen))
+        return await started[-1].start()
+
+    yield start
+    for proxy in started:
+        await proxy.stop()
