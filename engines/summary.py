@@ -1,0 +1,50 @@
+"""Summaries: asking the agent's model for one, and framing one so that it reads as history."""
+
+import re
+from collections.abc import Sequence
+from importlib.resources import files
+
+from engines.message import Message, count_tokens
+from engines.steps import Answer, Ask, Steps, ask
+from engines.turn import Turn
+
+TEMPLATE = files("engines").joinpath("summary.txt").read_text("utf-8")
+MAX_TOKENS = 8192
+MIN_SOURCE_TOKENS = 200
+
+
+def summarise(turn: Turn, start: int, stop: int) -> Steps[str | None]:
+    """Notes on a span that ends with a unit, or None if no usable ones came."""
+    source = sum(size for at, size in turn.view.sizes().items() if start <= at < stop)
+    if source < MIN_SOURCE_TOKENS:
+        return None
+    subject = "the conversation above"
+    if start:
+        subject += f', from the message that starts "{excerpt(turn.branch.messages[start].text)}",'
+    words = min(source // 4, turn.terms.window // 20, 2000)
+    answer = yield from consult(turn, stop, TEMPLATE.format(subject=subject, words=words))
+    text = answer.text.strip()
+    usable = text and not answer.error and not answer.truncated
+    return text if usable and count_tokens(text) < min(source, MAX_TOKENS) else None
+
+
+def consult(turn: Turn, stop: int, instruction: str) -> Steps[Answer]:
+    """Put an instruction after the view up to `stop`, which the provider has in its cache."""
+    shown = zip(turn.view.positions, turn.view.messages, strict=True)
+    prefix: Sequence[Message] = [message for at, message in shown if at < stop]
+    size = turn.head_tokens + sum(message.tokens for message in prefix) + count_tokens(instruction)
+    if turn.terms.gauge.tokens(size) > turn.terms.window:
+        return Answer(error="the messages to be read do not fit the window")
+    return (yield from ask(Ask("summary", instruction, prefix)))
+
+
+def framed(tag: str, header: str, text: str) -> str:
+    """A block's text. Nothing quoted inside it can open or close the frame."""
+    inside = re.sub(rf"<(?=/?{tag})", "&lt;", f"{header}\n\n{text}", flags=re.IGNORECASE)
+    return f"<{tag}>\n{inside}\n</{tag}>"
+
+
+def excerpt(text: str, characters: int = 80) -> str:
+    """The opening words, on one line."""
+    line = " ".join(text[: characters * 4].split())
+    return line if len(line) <= characters else line[: characters - 1] + "…"
