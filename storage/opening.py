@@ -1,0 +1,36 @@
+"""Open the store that `--db` names."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from storage.database import Database
+from storage.sql_store import SqlStore
+from storage.sqlite import SqliteDatabase
+from storage.store import Store, StoreError
+
+
+async def open_store(location: str) -> Store:
+    """`location` is the path of a SQLite file, or a `postgresql://` URL."""
+    known_settings: dict[str, str] = {}
+    database = _database(location, known_settings)
+    try:
+        await database.start()
+    except BaseException:
+        await database.close()
+        raise
+    return SqlStore(database, known_settings)
+
+
+def _database(location: str, known_settings: dict[str, str]) -> Database:
+    if location.startswith(("postgresql://", "postgres://")):
+        if not find_spec("asyncpg"):
+            raise StoreError("PostgreSQL needs asyncpg. Install foldline[postgres].")
+        from storage.postgres import PostgresDatabase
+
+        return PostgresDatabase(location)
+    if "://" in location or location in ("", ":memory:"):
+        raise StoreError("--db takes the path of a SQLite file, or a postgresql:// URL.")
+    path = Path(location).expanduser().resolve()
+    if path.is_dir():
+        raise StoreError(f"{path} is a folder. Give --db a file, such as {path / 'foldline.db'}.")
+    return SqliteDatabase(path, known_settings)

@@ -1,0 +1,168 @@
+"""The store, on either database."""
+
+import asyncio
+import logging
+import math
+import secrets
+from collections.abc import Callable, Sequence
+
+from engines.records import Record
+from engines.report import Report, Totals
+from engines.steps import Hit
+from storage import sessions, settings, texts
+from storage.database import Damaged, Database, Script, Statement, blob
+from storage.search import search
+from storage.store import Batch, Identity, Listing, Stamp, StoreError
+
+# Indexing many passages at once makes fewer segments to merge.
+INDEX_DELAY_SECONDS = 1.0
+SCRUB_DUE = "scrub_due"
+
+logger = logging.getLogger(__name__)
+
+
+class SqlStore:
+    def __init__(self, database: Database, known_settings: dict[str, str]) -> None:
+        self.shared = database.shared
+        self._database = database
+        self._dialect = database.dialect
+        self._known_settings = known_settings
+        self._unreported: Damaged | None = None
+        self._appended = asyncio.Event()
+        self._indexer = asyncio.create_task(self._index_in_background())
+
+    async def close(self) -> None:
+        self._indexer.cancel()
+        await asyncio.wait([self._indexer])
+        await self._database.close()
+
+    async def stamp(self, session: str) -> Stamp:
+        if damage := self._unreported:
+            self._unreported = None
+            raise damage
+        rows = await self._database.glance(
+            Statement("SELECT created, length FROM sessions WHERE id = ?", (blob(session),))
+        )
+        return Stamp(*rows[0]) if rows else Stamp()
+
+    async def records(self, session: str, start: int = 0) -> list[Record]:
+        return await self._database.read(sessions.records(session, start))
+
+    async def append(self, batch: Batch) -> None:
+        await self._database.write(sessions.append(self._dialect, batch))
+        if batch.documents:
+            self._appended.set()
+
+    async def originals(self, session: str, contents: Sequence[bytes]) -> dict[bytes, bytes]:
+        return await self._database.read(texts.originals(session, contents))
+
+    async def marked(self, marks: Sequence[bytes], limit: int) -> list[Identity]:
+        return await self._database.read(sessions.marked(marks, limit))
+
+    async def search(
+        self,
+        query: str,
+        limit: int,
+        *,
+        session: str | None = None,
+        owner: str | None = None,
+        accept: Callable[[Hit], bool] | None = None,
+    ) -> list[Hit]:
+        await self._index()
+        return await search(self._database, query, limit, session, owner, accept or bool)
+
+    async def listing(self, session: str) -> Listing | None:
+        return await self._database.read(sessions.listing(session))
+
+    async def listings(self, limit: int, offset: int = 0, prefix: str = "") -> list[Listing]:
+        return await self._database.read(sessions.listings(limit, offset, prefix))
+
+    async def totals(self) -> tuple[int, Totals]:
+        return await self._database.read(sessions.totals())
+
+    async def reports(
+        self, session: str, limit: int, *, notable: bool = False, spread: bool = False
+    ) -> list[Report]:
+        return await self._database.read(sessions.reports(session, limit, notable, spread))
+
+    async def delete(self, session: str) -> bool:
+        deleted = await self._database.write(self._delete(session, math.inf))
+        await self._scrub()
+        return deleted
+
+    async def prune(self, before: float | None, max_bytes: int | None) -> list[str]:
+        deleted = []
+        if before is not None:
+            stored = await self._database.read(sessions.oldest())
+            deleted += await self._delete_idle([row for row in stored if row[1] < before])
+        while max_bytes is not None and await self.size() > max_bytes:
+            # The index is part of the size, and a deleted session frees only what is indexed.
+            await self._index()
+            stored = await self._database.read(sessions.oldest())
+            if not stored:
+                break
+            # Sizes are rough and pieces are shared, so go most of the way and measure again.
+            excess = 0.9 * sum(row[2] for row in stored) * (1 - max_bytes / await self.size())
+            doomed = stored[:1]
+            excess -= stored[0][2]
+            for row in stored[1:]:
+                if (excess := excess - row[2]) < 0:
+                    break
+                doomed.append(row)
+            deleted += await self._delete_idle(doomed)
+        return deleted
+
+    async def size(self) -> int:
+        return await self._database.read(self._dialect.size())
+
+    async def setting(self, name: str, default: str | None = None) -> str | None:
+        value = await self._database.read(settings.get(name))
+        if value is None and default is not None:
+            await self._database.write(settings.put_missing({name: default}))
+            value = await self._database.read(settings.get(name))
+        if value is not None:
+            self._known_settings[name] = value
+        return value
+
+    async def put_setting(self, name: str, value: str) -> None:
+        await self._database.write(settings.put(name, value))
+        self._known_settings[name] = value
+
+    def _delete(self, session: str, unless_after: float) -> Script[bool]:
+        deleted = yield from sessions.delete(self._dialect, session, unless_after)
+        if deleted:
+            # Stored with the deletion, so that a scrub which fails or is killed is tried again.
+            yield from settings.put(SCRUB_DUE, secrets.token_hex(8))
+        return deleted
+
+    async def _delete_idle(self, stored: list[tuple[str, float, int]]) -> list[str]:
+        deleted = [
+            session
+            for session, updated, _ in stored
+            if await self._database.write(self._delete(session, updated))
+        ]
+        await self._scrub()
+        return deleted
+
+    async def _scrub(self) -> None:
+        if due := await self._database.read(settings.get(SCRUB_DUE)):
+            await self._database.scrub()
+            await self._database.write(settings.remove(SCRUB_DUE, due))
+
+    async def _index(self) -> None:
+        [(last,)] = await self._database.glance(Statement("SELECT max(passage) FROM unindexed", ()))
+        waiting = last is not None
+        while waiting:
+            waiting = await self._database.write(texts.index_some(self._dialect, last))
+
+    async def _index_in_background(self) -> None:
+        while True:
+            await self._appended.wait()
+            await asyncio.sleep(INDEX_DELAY_SECONDS)
+            self._appended.clear()
+            try:
+                await self._index()
+            except Damaged as damage:
+                self._unreported = damage
+            except StoreError as error:
+                logger.warning("Indexing waits for the next write or search. %s", error)
