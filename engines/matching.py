@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from engines.branch import Branch
 from engines.log import Log
 from engines.message import Message, fingerprint
-from engines.records import Entry, Head, Revision, Sequel, Version
+from engines.records import Entry, Head, Record, Revision, Sequel, Version
 
 DISTINCTIVE_CHARACTERS = 40
 REVISION_CANDIDATES = 4
@@ -41,6 +41,19 @@ def match(
         entries.append(entry)
         totals.append(totals[-1] + message.tokens)
     return Branch(entries, messages, totals)
+
+
+def relog(log: Log, lost: Sequence[Record]) -> None:
+    """Log again the entries that lost a race with another process, under new numbers."""
+    numbers: dict[int, int] = {}
+    for record in lost:
+        if isinstance(record, Entry):
+            parent = numbers.get(record.parent, record.parent)
+            message = log.unsaved[record.version.content]
+            entry = log.child(parent, message.key) or _append(
+                log, log.entries.get(parent), message, record.time, record.relayed
+            )
+            numbers[record.number] = entry.number
 
 
 def note_head(log: Log, branch: Branch, head: Sequence[Message]) -> None:

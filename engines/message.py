@@ -6,6 +6,7 @@ from typing import Literal, Protocol, Self
 
 import orjson
 from msgspec import Struct
+from msgspec.structs import replace
 
 Role = Literal["system", "user", "assistant", "tool"]
 PartKind = Literal["text", "reasoning", "call", "result", "image", "other"]
@@ -66,6 +67,9 @@ class Message(Struct, frozen=True, gc=False):
             tuple(part for part in parts if part.kind == "result"),
             pinned,
         )
+
+    def owned(self) -> Self:
+        return replace(self, own=True)
 
     @property
     def prose(self) -> str:

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
 from engines.branch import Branch
 from engines.log import Log
 from engines.message import Message, Writer
@@ -126,7 +124,7 @@ class Viewer:
 
     def _user(self, text: str) -> Sequence[Message]:
         if text not in self._written:
-            self._written[text] = [replace(self._writer.user(text), own=True)]
+            self._written[text] = [self._writer.user(text).owned()]
         return self._written[text]
 
     def _described(self, raws: tuple[bytes, ...]) -> Sequence[Message]:

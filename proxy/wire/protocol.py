@@ -83,6 +83,7 @@ class Reply(ABC):
 
     def __init__(self, envelope: Envelope, hidden: frozenset[str]) -> None:
         self.envelope, self.hidden = envelope, hidden
+        self.ended = False  # the round's last event has come, whether or not the server hangs up
 
     @abstractmethod
     def feed(self, event: Event) -> bytes:

@@ -1,0 +1,26 @@
+"""The last resort, whichever engines are on: a view that would not fit is made to."""
+
+from engines.digest.engine import Digest
+from engines.engine import Engine
+from engines.steps import Steps
+from engines.truncation import truncate
+from engines.turn import Turn
+
+FULL = 0.97
+DIGESTED = 0.6
+TRUNCATED = 0.85
+
+
+class Fit(Engine):
+    def __init__(self, digest: Digest) -> None:
+        self._digest = digest
+
+    def before(self, turn: Turn) -> Steps[None]:
+        window, head = turn.terms.window, turn.terms.gauge.tokens(turn.head_tokens)
+        if turn.tokens <= window * FULL or head >= window:
+            return
+        room = window - head
+        self._digest.shrink(turn, head + int(room * DIGESTED), "window")
+        if turn.tokens > window * FULL:
+            truncate(turn, head + int(room * TRUNCATED), "oversized message")
+        yield from ()

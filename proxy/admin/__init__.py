@@ -1,0 +1,1 @@
+"""What people see of the proxy: status, the admin API, metrics and the dashboard."""

@@ -1,0 +1,50 @@
+"""`foldline serve`."""
+
+import asyncio
+import gc
+import logging
+import signal
+import sys
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from proxy.config import Settings
+from proxy.server import serving
+from proxy.services import Services
+
+T = TypeVar("T")
+
+
+def run_loop(work: Coroutine[Any, Any, T]) -> T:
+    if sys.platform == "win32":
+        return asyncio.run(work)
+    import uvloop
+
+    return uvloop.run(work)
+
+
+def serve(settings: Settings) -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S", level=logging.INFO)
+    run_loop(_serve(settings))
+
+
+async def _serve(settings: Settings) -> None:
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    async with serving(settings) as services:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+        print(_greeting(services), flush=True)
+        gc.freeze()  # what start-up made lives for ever, so collections need not visit it
+        await stop.wait()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait for streams
+
+
+def _greeting(services: Services) -> str:
+    routes = services.routes
+    targets = {"": routes.default} if routes.default else {}
+    targets |= {f"/{name}": url for name, url in routes.named.items()}
+    lines = ["foldline is ready. Set the agent's base URL to:"]
+    for path, url in targets.items():
+        base = services.url + path + ("" if "anthropic" in url else "/v1")
+        lines.append(f"  {base:<40} for {url.partition('?')[0]}")
+    return "\n".join([*lines, f"Dashboard: {services.url}/ui?token={services.token}"])

@@ -1,0 +1,69 @@
+"""What agents say of themselves: their session, their side requests, and our own headers."""
+
+import re
+from collections.abc import Mapping
+
+from proxy.config import MIN_WINDOW, engine_names
+from proxy.errors import Refused
+from proxy.wire.body import Body
+
+SESSION_HEADERS = (
+    "X-Session-Id",
+    "X-Claude-Code-Session-Id",
+    "Thread-Id",
+    "X-Opencode-Session-Id",
+    "X-Deepseek-Harness-Session-Id",
+    "Session-Id",
+    "Session_Id",
+    "X-Session-Affinity",
+)
+AGENT_HEADER = "X-Claude-Code-Agent-Id"
+MAX_NAME = 256
+CODEX_COMPACTION = re.compile(r'"request_kind"\s*:\s*"compaction"')
+CLAUDE_COMPACTION = "CRITICAL: Respond with TEXT ONLY"
+TITLE_PROMPT = "You are a title generator"
+
+
+def session_name(headers: Mapping[str, str]) -> str:
+    for header in SESSION_HEADERS:
+        if name := headers.get(header):
+            name = f"{name}.{agent}" if (agent := headers.get(AGENT_HEADER)) else name
+            if len(name) > MAX_NAME or not name.isprintable():
+                message = f"{header} needs at most {MAX_NAME} printable characters."
+                raise Refused(400, "bad_header", message)
+            return name
+    return ""
+
+
+def chosen_engines(headers: Mapping[str, str]) -> frozenset[str] | None:
+    if (value := headers.get("X-Foldline-Engines")) is None:
+        return None
+    try:
+        return frozenset(engine_names(value))
+    except ValueError as error:
+        raise Refused(400, "bad_header", f"X-Foldline-Engines: {error}.") from None
+
+
+def chosen_window(headers: Mapping[str, str]) -> int | None:
+    if (value := headers.get("X-Foldline-Window")) is None:
+        return None
+    if not re.fullmatch(r"[0-9]{1,12}", value) or int(value) < MIN_WINDOW:
+        message = f"X-Foldline-Window: {value!r} is not a number of tokens from {MIN_WINDOW} up."
+        raise Refused(400, "bad_header", message)
+    return int(value)
+
+
+def declares_side(headers: Mapping[str, str], body: Body) -> bool:
+    """Whether the client marks this as a title or compaction request."""
+    if "X-Deepseek-Harness-Compact" in headers:
+        return True
+    if CODEX_COMPACTION.search(headers.get("X-Codex-Turn-Metadata", "")):
+        return True
+    if not body.envelope.tool_names:
+        return any(message.prose.startswith(TITLE_PROMPT) for message in body.envelope.system[:1])
+    for message in reversed(body.history):
+        if message.role == "assistant":
+            break
+        if any(p.kind == "text" and p.text.startswith(CLAUDE_COMPACTION) for p in message.parts):
+            return True
+    return False

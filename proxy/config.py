@@ -1,0 +1,189 @@
+"""Settings. Flags win over `FOLDLINE_*` variables, and those over the YAML file."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, get_args
+from urllib.parse import urlsplit
+
+import platformdirs
+import yaml
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr, ValidationError
+from pydantic_settings import (
+    BaseSettings,
+    EnvSettingsSource,
+    NoDecode,
+    SettingsConfigDict,
+    SettingsError,
+)
+
+from engines.engine import Options
+from engines.suite import ENGINE_NAMES, EngineName, EngineOptions
+
+MIN_WINDOW = 1000
+RESERVED = ("v1", "ui", "admin", "status", "metrics", "healthz")
+
+
+class ConfigError(Exception):
+    pass
+
+
+def engine_names(value: object) -> list[str]:
+    words = value if isinstance(value, list | tuple) else str(value).split(",")
+    names = [name for word in words if (name := str(word).strip().lower())]
+    if names == ["none"] or (not names and not isinstance(value, str)):
+        return []
+    if not names or not set(names) <= set(ENGINE_NAMES):
+        raise ValueError(f"{value!r} is not a list of {', '.join(ENGINE_NAMES)}, or none")
+    return names
+
+
+def _base_url(url: str) -> str:
+    parts = urlsplit(url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("needs an http:// or https:// URL, such as https://api.deepseek.com")
+    if parts.username or parts.password or parts.fragment:
+        raise ValueError("cannot hold a user, password or fragment; the agent sends its own key")
+    return parts._replace(path=parts.path.rstrip("/")).geturl()
+
+
+def _route_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name, re.ASCII) or name in RESERVED:
+        raise ValueError(f"needs letters, digits, - or _, and none of {', '.join(RESERVED)}")
+    return name
+
+
+BaseUrl = Annotated[str, AfterValidator(_base_url)]
+Window = Annotated[int, Field(ge=MIN_WINDOW)]
+Count = Annotated[int, Field(gt=0)]
+Amount = Annotated[float, Field(gt=0)]
+Price = Annotated[float, Field(ge=0)]
+
+
+class ModelOptions(Options):
+    """Prices are dollars per million tokens."""
+
+    window: Window | None = None
+    input: Amount | None = None
+    cache_read: Price | None = None
+    cache_write: Price | None = None
+    output: Price | None = None
+    cache_seconds: Price | None = None
+
+
+class RoleOptions(Options):
+    model: str | None = None
+    upstream: BaseUrl | None = None
+    key_env: str | None = None
+    one_slot: bool | None = None
+
+
+class Limits(Options):
+    body_mb: Amount = 256
+    messages: Count = 200_000
+    event_mb: Amount = 64
+    memory_mb: Amount = 300
+    rounds: Annotated[int, Field(ge=2)] = 10
+    idle_seconds: Amount = 600
+    keep_alive_seconds: Amount = 15
+    retry_seconds: Price = 1.5
+    drain_seconds: Amount = 60
+
+
+class Retention(Options):
+    days: Amount | None = None
+    size_mb: Amount | None = None
+
+
+def _default_db() -> str:
+    return str(platformdirs.user_data_path("foldline") / "log.db")
+
+
+class Settings(EngineOptions):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8787
+    allowed_hosts: list[str] = Field(default_factory=list)
+    admin_token: Annotated[SecretStr, Field(min_length=16)] | None = None
+    upstream: BaseUrl | None = None
+    upstreams: dict[Annotated[str, AfterValidator(_route_name)], BaseUrl] = Field(
+        default_factory=dict
+    )
+    db: Annotated[str, Field(min_length=1, default_factory=_default_db)]
+    window: Window | None = None
+    engines: Annotated[list[EngineName], NoDecode, BeforeValidator(engine_names)] = Field(
+        default=["digest", "fold", "acp"]
+    )
+    models: dict[str, ModelOptions] = Field(default_factory=dict)
+    roles: RoleOptions = RoleOptions()
+    limits: Limits = Limits()
+    retention: Retention = Retention()
+
+
+class _Environment(BaseSettings, Settings):
+    model_config = SettingsConfigDict(
+        env_prefix="FOLDLINE_", env_nested_delimiter="__", env_ignore_empty=True
+    )
+
+
+def load(file: Path | None = None, **flags: object) -> Settings:
+    """Flags that are None were not given."""
+    try:
+        environment = EnvSettingsSource(_Environment)()
+    except SettingsError as error:
+        raise ConfigError(f"A FOLDLINE_* variable needs JSON: {error}") from None
+    given = {name: value for name, value in flags.items() if value is not None}
+    try:
+        settings = Settings.model_validate(
+            _merged(_read(file) if file else {}, environment) | given
+        )
+    except ValidationError as error:
+        raise ConfigError("\n".join(map(_explain, error.errors()))) from None
+    roles = settings.roles
+    if roles.upstream and not roles.model:
+        raise ConfigError("roles.upstream needs roles.model as well.")
+    if roles.key_env and not os.environ.get(roles.key_env):
+        raise ConfigError(f"roles.key_env names {roles.key_env}, which is not set.")
+    return settings
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(None, None, f"{key.value} is set twice", key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        with file.open("rb") as stream:
+            values = yaml.load(stream, _Loader)
+    except (OSError, yaml.YAMLError) as error:
+        raise ConfigError(f"Cannot read {file}: {error}") from None
+    if not isinstance(values, dict | None):
+        raise ConfigError(f"{file} needs lines such as `port: 8787`; see config.example.yaml.")
+    # A section whose lines are all commented out reads as null.
+    return {name: value for name, value in (values or {}).items() if value is not None}
+
+
+def _merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    both = {
+        name: _merged(under[name], value)
+        for name, value in over.items()
+        if isinstance(value, dict) and isinstance(under.get(name), dict)
+    }
+    return {**under, **over, **both}
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    path = [str(step) for step in error["loc"]]
+    if error["type"] != "extra_forbidden":
+        return f"Bad setting {'.'.join(path)}: {error['msg'].removeprefix('Value error, ')}."
+    section: Any = Settings
+    for step in path[:-1]:
+        is_model = isinstance(section, type) and issubclass(section, BaseModel)
+        section = section.model_fields[step].annotation if is_model else get_args(section)[-1]
+    return f"Unknown setting {'.'.join(path)}. Choose from: {', '.join(section.model_fields)}."

@@ -1,0 +1,9 @@
+"""Errors that the proxy itself gives to a client."""
+
+
+class Refused(Exception):
+    """The message names the cause and the next step, and never holds a credential."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code

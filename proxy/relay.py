@@ -1,0 +1,134 @@
+"""The way in for every API request: to the loop if it asks for a reply, otherwise straight on."""
+
+import asyncio
+from functools import partial
+
+import aiohttp
+from aiohttp import web
+
+from proxy import clients
+from proxy.conversation import Conversation
+from proxy.errors import Refused
+from proxy.inbound import Inbound
+from proxy.loop import Loop
+from proxy.models import discover
+from proxy.routes import Route, error_wire
+from proxy.services import Services, off_loop
+from proxy.upstream import Headers, end_to_end
+from proxy.wire.body import split
+from proxy.wire.protocol import Unreadable, Wire
+
+HEAVY_BYTES = 400_000
+DISCOVERY_BYTES = 6000  # no window is so small that a shorter request needs to know it
+DISCOVERY_SECONDS = 1.0
+
+
+class Relay:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._limits = services.settings.limits
+        self._engines = frozenset(services.settings.engines)
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        anthropic = "anthropic-version" in request.headers
+        try:
+            self._services.access.check_site(request)
+            if request.headers.get("Upgrade", "").lower() == "websocket":
+                raise Refused(426, "no_websocket", "foldline has no WebSocket. Use HTTP.")
+            route = self._services.routes.resolve(request.raw_path, anthropic)
+            data = await self._read(request)
+            if route.wire is None or request.method != "POST":
+                return await self._pass(request, route, end_to_end(request.headers), data)
+            return await self._converse(request, route, route.wire, data)
+        except Refused as refused:
+            self._services.health.passed(refused.status, f"{request.path}: {refused}")
+            wire = error_wire(request.path, anthropic)
+            body = wire.error(refused.status, str(refused), refused.code)
+            return web.Response(body=body, status=refused.status, content_type="application/json")
+
+    async def _read(self, request: web.BaseRequest) -> bytes:
+        room, chunks = self._limits.body_mb * 1e6, []
+        if request.headers.get("Expect", "").lower() == "100-continue":
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        try:
+            fits = (request.content_length or 0) <= room
+            while fits and (chunk := await request.content.readany()):
+                chunks.append(chunk)
+                fits = (room := room - len(chunk)) >= 0
+        except web.RequestPayloadError:
+            message = "The request body does not match its Content-Encoding or Content-Length."
+            raise Refused(400, "bad_encoding", message) from None
+        if not fits:
+            message = f"The request body is over {self._limits.body_mb:g} MB. Raise limits.body_mb."
+            raise Refused(413, "request_too_large", message)
+        return b"".join(chunks)
+
+    async def _converse(
+        self, request: web.BaseRequest, route: Route, wire: Wire, data: bytes
+    ) -> web.StreamResponse:
+        services, headers = self._services, end_to_end(request.headers)
+        try:
+            conversation = await self._begin(request, route, wire, headers, data)
+        except Refused:
+            raise
+        except Unreadable as unreadable:
+            return await self._pass(request, route, headers, data, str(unreadable))
+        except Exception as error:
+            services.health.fault("proxy", type(error).__name__, error)
+            return await self._pass(request, route, headers, data, "a fault in foldline")
+        if route.counts:
+            additions = conversation.additions()
+            headers = conversation.inbound.headers_for(additions)
+            return await self._pass(request, route, headers, conversation.outgoing(additions))
+        with services.sessions.using(conversation.session):
+            return await Loop(request, conversation).run()
+
+    async def _begin(
+        self, request: web.BaseRequest, route: Route, wire: Wire, headers: Headers, data: bytes
+    ) -> Conversation:
+        services, given = self._services, request.headers
+        engines, window = clients.chosen_engines(given), clients.chosen_window(given)
+        caller = (services.access.owner(request), wire.name, clients.session_name(given))
+        previous = services.sessions.previous(caller, data)
+        earlier = previous.body if previous else None
+        shared = earlier.shared(data) if earlier else 0
+        heavy = len(data) - (earlier.ends[shared - 1] if earlier and shared else 0) > HEAVY_BYTES
+        work = partial(split, wire, data, earlier, shared, self._limits.messages)
+        body = await off_loop(work) if heavy else work()
+
+        model = services.models.get(route.base, body.envelope.model, given)
+        if model.discovery is None and len(data) > DISCOVERY_BYTES:
+            model.discovery = services.spawn(
+                discover(model, route.base, headers, services.upstream)
+            )
+            if model.limit(window) is None:
+                await asyncio.wait([model.discovery], timeout=DISCOVERY_SECONDS)
+        engines = self._engines if engines is None else engines
+        lineup = services.suite.lineup(engines, body.envelope.tool_names)
+        side = route.counts or clients.declares_side(given, body)
+        inbound = Inbound(
+            route, headers, caller[0], body, previous, lineup, model, window, side, heavy
+        )
+        conversation = Conversation(services, await services.sessions.find(caller, body), inbound)
+        with services.sessions.using(conversation.session):
+            await conversation.begin()
+        return conversation
+
+    async def _pass(
+        self, request: web.BaseRequest, route: Route, headers: Headers, data: bytes, why: str = ""
+    ) -> web.StreamResponse:
+        upstream, health = self._services.upstream, self._services.health
+        async with upstream.request(request.method, route.url, headers, data) as reply:
+            health.passed(reply.status, f"{request.method} {request.path}", why)
+            response = web.StreamResponse(status=reply.status, headers=end_to_end(reply.headers))
+            if "Content-Encoding" not in reply.headers:
+                response.content_length = reply.content_length
+            try:
+                await response.prepare(request)
+                async for chunk in reply.content.iter_any():
+                    await response.write(chunk)
+            except (aiohttp.ClientError, ConnectionError, TimeoutError):
+                # Dropping the connection is the only way left to say that the reply is not whole.
+                if request.transport:
+                    request.transport.abort()
+            return response

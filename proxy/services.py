@@ -1,0 +1,62 @@
+"""The long-lived parts of a running proxy."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from engines.suite import Suite
+from proxy.access import Access
+from proxy.config import Settings
+from proxy.health import Health
+from proxy.models import Models
+from proxy.roles import Roles
+from proxy.routes import Routes
+from proxy.sessions import Sessions
+from proxy.upstream import Upstream
+from storage.store import Store
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Services:
+    settings: Settings
+    clock: Callable[[], float]
+    store: Store
+    access: Access
+    health: Health
+    sessions: Sessions
+    suite: Suite
+    routes: Routes
+    upstream: Upstream
+    models: Models
+    roles: Roles
+    url: str = ""  # the origin, once it listens
+    tasks: set[asyncio.Task[Any]] = field(default_factory=set)
+
+    @property
+    def token(self) -> str:
+        return self.access.token
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run in the background, until it ends or the server stops."""
+        task = asyncio.create_task(work)
+        self.tasks.add(task)
+        task.add_done_callback(self._done)
+        return task
+
+    def _done(self, task: asyncio.Task[Any]) -> None:
+        self.tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self.health.fault("background", type(error).__name__, error)
+
+
+async def off_loop(work: Callable[[], T]) -> T:
+    """Run on a thread. A cancelled caller waits for it, and so keeps any lock that it holds."""
+    future = asyncio.get_running_loop().run_in_executor(None, work)
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        await asyncio.wait([future])
+        raise

@@ -1,0 +1,213 @@
+"""Which session a request belongs to, and which sessions stay in memory."""
+
+import asyncio
+import re
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice, takewhile
+
+from engines.matching import distinctive, presents_whole
+from engines.message import Message, fingerprint
+from engines.report import Report
+from proxy.health import Health
+from proxy.session import Session
+from proxy.thread import Thread
+from proxy.wire.body import Body
+from storage.store import Conflict, Identity, Store, StoreError
+
+TRAIL_SECONDS = 0.5
+IDLE_SECONDS = 3600
+MARKED_REPLIES = 8
+CANDIDATES = 4
+RECENT_SESSIONS = 256
+
+Caller = tuple[str, str, str]  # owner, protocol, and the client's name for the session
+
+
+def reply_mark(history: Sequence[Message], position: int) -> bytes:
+    """Finds a session again by a reply that the proxy relayed in it."""
+    return fingerprint(history[position - 1].key + history[position].key)
+
+
+class Sessions:
+    def __init__(
+        self, store: Store, health: Health, max_bytes: int, clock: Callable[[], float]
+    ) -> None:
+        self.store = store
+        self._health, self._max_bytes, self._clock = health, max_bytes, clock
+        self._live: OrderedDict[str, Session] = OrderedDict()  # least recently used first
+        self._aliases: dict[str, str] = {}
+        self._recent: dict[Caller, OrderedDict[str, Session]] = {}
+        self._dirty: dict[str, Session] = {}
+        self._wake = asyncio.Event()
+        self._sizes: dict[str, int] = {}
+        self.bytes = 0
+
+    def __len__(self) -> int:
+        return len(self._live)
+
+    def previous(self, caller: Caller, data: bytes) -> Thread | None:
+        """The thread whose last body is likeliest to spare us reading this one."""
+        sessions = reversed(self._recent.get(caller, {}).values())
+        newest = None
+        for session in sessions:
+            for thread in reversed(session.threads):
+                if thread.body.resembles(data):
+                    return thread
+                newest = newest or thread
+        return newest
+
+    async def find(self, caller: Caller, body: Body) -> Session:
+        """The session, level with the store if that can be reached."""
+        owner, wire, name = caller
+        opening = takewhile(lambda message: message.role != "assistant", body.history)
+        known_by = name.encode() or b"\0" + b"".join(message.key for message in opening)
+        alias = fingerprint(f"{owner}{wire}".encode() + known_by)
+        label = re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII).strip(".-")[:80] or "s"
+        id = f"{label}-{alias.hex()[:12]}"
+        session = self._live.get(self._aliases.get(id, id))
+        if session is None:
+            session = self._admit(Identity(id, owner, name, wire, self._clock()))
+        with self.using(session):
+            await self._sync(session)
+            if not session.log.records and (other := await self._elsewhere(caller, body, alias)):
+                self._aliases[id], session = other.id, other
+        recent = self._recent.setdefault(caller, OrderedDict())
+        recent[session.id] = session
+        recent.move_to_end(session.id)
+        if len(recent) > RECENT_SESSIONS:
+            recent.popitem(last=False)
+        return session
+
+    async def open(self, identity: Identity) -> Session:
+        """A stored session. Raises `StoreError`."""
+        session = self._live.get(identity.id) or self._admit(identity)
+        with self.using(session):
+            async with session.lock:
+                await session.sync()
+        return session
+
+    @contextmanager
+    def using(self, session: Session) -> Iterator[None]:
+        """Keep a session in memory for now, and store its changes soon after."""
+        session.users += 1
+        try:
+            yield
+        finally:
+            session.users -= 1
+            self._touch(session)
+
+    def report(self, session: Session, report: Report) -> None:
+        session.reports.append(report)
+        self._health.report(session.id, report)
+        self._touch(session)
+
+    async def flush(self) -> None:
+        """Store what trails. A session that cannot be stored is tried again later."""
+        for session in list(self._dirty.values()):
+            try:
+                await self._save(session)
+            except StoreError as error:
+                self._health.fault("store", str(error))
+                break
+            if not session.unsaved:
+                self._dirty.pop(session.id, None)
+        self._evict()
+
+    async def trail(self) -> None:
+        while True:
+            await self._wake.wait()
+            failing = any(session.failure for session in self._dirty.values())
+            await asyncio.sleep(0 if self.store.shared and not failing else TRAIL_SECONDS)
+            self._wake.clear()
+            await self.flush()
+            if self._dirty:
+                self._wake.set()
+
+    def forget(self, id: str) -> None:
+        """Drop a session from memory, with anything of it that is not stored."""
+        self._live.pop(id, None)
+        self._dirty.pop(id, None)
+        self.bytes -= self._sizes.pop(id, 0)
+        self._aliases = {alias: to for alias, to in self._aliases.items() if to != id}
+        for caller in [caller for caller, recent in self._recent.items() if id in recent]:
+            del self._recent[caller][id]
+            if not self._recent[caller]:
+                del self._recent[caller]
+
+    def _admit(self, identity: Identity) -> Session:
+        session = self._live[identity.id] = Session(identity, self.store)
+        return session
+
+    def _touch(self, session: Session) -> None:
+        if self._live.get(session.id) is not session:
+            return
+        session.used = self._clock()
+        self._live.move_to_end(session.id)
+        self._dirty[session.id] = session
+        self._wake.set()
+
+    async def _sync(self, session: Session) -> None:
+        if session.failure:
+            return  # `trail` finds out when the store is back, so that requests need not wait
+        try:
+            async with session.lock:
+                await session.sync()
+        except StoreError as error:
+            session.failure = str(error)
+            self._health.fault("store", str(error))
+
+    async def _save(self, session: Session) -> None:
+        size = session.size
+        self.bytes += size - self._sizes.get(session.id, 0)
+        self._sizes[session.id] = size
+        try:
+            await session.save(self._clock())
+        except Conflict:
+            async with session.lock:
+                await session.sync()
+                await session.save(self._clock())
+        session.failure = ""
+
+    async def _elsewhere(self, caller: Caller, body: Body, alias: bytes) -> Session | None:
+        """A session that this history continues, under another opening or credential."""
+        owner, wire, name = caller
+        history = body.history
+        ends = (
+            at
+            for at in range(len(history) - 1, 0, -1)
+            if history[at].role == "assistant"
+            and (at + 1 == len(history) or history[at + 1].role != "assistant")
+        )
+        replies = list(islice(ends, MARKED_REPLIES))
+        if not replies:
+            return None
+        marks = [reply_mark(history, at) for at in replies]
+        telling = [reply_mark(history, at) for at in replies if distinctive(history[at])]
+        try:
+            for session in [s for s in self._dirty.values() if not set(s.marks).isdisjoint(marks)]:
+                await self._save(session)
+            for identity in await self.store.marked([alias], 1):
+                return await self.open(identity)
+            ours = await self.store.marked(telling, CANDIDATES) if telling else []
+            for identity in await self.store.marked(marks, CANDIDATES):
+                if (identity.wire, identity.name) != (wire, name) or identity.replay:
+                    continue
+                session = await self.open(identity)
+                revises = identity.owner == owner and identity in ours
+                if revises or presents_whole(session.log, history):
+                    session.marks.append(alias)
+                    return session
+        except StoreError as error:
+            self._health.fault("store", str(error))
+        return None
+
+    def _evict(self) -> None:
+        stale = self._clock() - IDLE_SECONDS
+        for session in list(self._live.values()):
+            if self.bytes <= self._max_bytes and session.used > stale:
+                return
+            # With the store down, memory is still bounded: clients resend what is dropped.
+            if not session.users and (not session.unsaved or self.bytes > 2 * self._max_bytes):
+                self.forget(session.id)

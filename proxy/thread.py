@@ -1,0 +1,44 @@
+"""What is remembered of a conversation's last request, to make its next one cheap."""
+
+from dataclasses import dataclass, field
+
+from engines.branch import Branch
+from engines.turn import Gauge
+from engines.view import Viewer
+from proxy.wire.body import Body, Splicer
+
+BYTES_PER_BODY_BYTE = 3  # the body, its messages and their texts
+
+
+@dataclass(slots=True)
+class Thread:
+    """All of it can be rebuilt from the log and the next request."""
+
+    session: str
+    body: Body
+    branch: Branch
+    epoch: int  # the session's, when the branch was matched
+    viewer: Viewer
+    splicer: Splicer
+    memo: dict[str, object] = field(default_factory=dict)
+    gauge: Gauge = field(default_factory=Gauge)
+    prompt: int = 0  # the size of its last prompt, which the cache should hold
+    cache_seen: bool = False  # the upstream has reported a cache hit
+    density: float = 0.0  # the most tokens that it has reported per estimated one
+
+    @property
+    def size(self) -> int:
+        return len(self.body.data) * BYTES_PER_BODY_BYTE
+
+    def overlap(self, branch: Branch) -> int:
+        """How many entries the two branches share."""
+        low, high = 0, len(self.branch)
+        if branch.holds(self.branch.tip):
+            return high
+        while low < high:
+            middle = (low + high + 1) // 2
+            if branch.holds(self.branch.entries[middle - 1]):
+                low = middle
+            else:
+                high = middle - 1
+        return low

@@ -1,0 +1,41 @@
+"""What servers say of their models."""
+
+from proxy.config import MIN_WINDOW, ModelOptions
+from proxy.wire.values import Json, mapping, number, objects
+
+WINDOWS = ("max_input_tokens", "context_window", "context_length", "max_model_len")
+PRICES = {
+    "input": "prompt",
+    "cache_read": "input_cache_read",
+    "cache_write": "input_cache_write",
+    "output": "completion",
+}
+
+
+def listed(reply: object, model: str) -> ModelOptions:
+    """From `/models`, or Ollama's `/api/ps`."""
+    items = objects(mapping(reply).get("data") or mapping(reply).get("models"))
+    names = (model, f"{model}:latest")
+    found = next((item for item in items if (item.get("id") or item.get("name")) in names), {})
+    if not found and len(items) == 1 and "meta" in items[0]:
+        found = items[0]  # llama.cpp serves its one model under any name
+    sizes = [
+        *(found.get(name) for name in WINDOWS),
+        mapping(found.get("top_provider")).get("context_length"),
+        mapping(found.get("meta")).get("n_ctx"),
+    ]
+    window = min((size for size in map(number, sizes) if size >= MIN_WINDOW), default=None)
+    return ModelOptions(window=window, **_prices(mapping(found.get("pricing"))))
+
+
+def one_slot(properties: object) -> bool:
+    """From llama.cpp's `/props`."""
+    return mapping(properties).get("total_slots") == 1
+
+
+def _prices(pricing: Json) -> dict[str, float]:
+    try:
+        prices = {ours: float(pricing.get(theirs) or 0) * 1e6 for ours, theirs in PRICES.items()}
+    except (TypeError, ValueError):
+        return {}
+    return {name: price for name, price in prices.items() if price > 0 and prices["input"] > 0}
