@@ -1,0 +1,1 @@
+"""Folds: what old messages established, as versioned carriers, and what remains to do."""
