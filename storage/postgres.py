@@ -30,7 +30,7 @@ LOCK = int.from_bytes(b"foldline")
 CONNECTIONS = 8
 ROWS_AT_ONCE = 100  # few enough that only a dead server takes `WAIT_SECONDS` over them
 MAINTENANCE_SECONDS = 600.0
-TABLES = "sessions records marks reports pieces links originals documents passages loans words"
+TABLES = "sessions, records, marks, reports, pieces, links, originals, documents, passages, words"
 FAULTS = (
     asyncpg.PostgresError,
     asyncpg.InterfaceError,
@@ -104,6 +104,8 @@ class PostgresDatabase:
                 # How best to search depends on the words, and compiling a plan never pays here.
                 "plan_cache_mode": "force_custom_plan",
                 "jit": "off",
+                # The server does not notice that a client has given up waiting for a lock.
+                "lock_timeout": f"{WAIT_SECONDS}s",
                 # A replica that vanishes must not keep its sessions locked.
                 "idle_in_transaction_session_timeout": "30s",
             },
@@ -128,15 +130,16 @@ class PostgresDatabase:
         return await self._transact(script, "BEGIN ISOLATION LEVEL READ COMMITTED", WAIT_SECONDS)
 
     async def scrub(self) -> None:
-        async with self._connection() as connection:
-            async with asyncio.timeout(MAINTENANCE_SECONDS):
-                await connection.execute(f"VACUUM (INDEX_CLEANUP ON) {', '.join(TABLES.split())}")
+        async with self._connection() as connection, asyncio.timeout(MAINTENANCE_SECONDS):
+            # A table that is locked is being vacuumed already.
+            await connection.execute(f"VACUUM (INDEX_CLEANUP ON, SKIP_LOCKED) {TABLES}")
 
     async def close(self) -> None:
         if self._pool:
             self._pool.terminate()
 
     def _prepare(self) -> Script[None]:
+        yield from run("SET LOCAL lock_timeout = 0")
         yield from run(f"SELECT pg_advisory_xact_lock({LOCK + 1})")
         # `IF NOT EXISTS` would need the right to create schemas even when this one exists.
         if not (yield from run("SELECT 1 FROM pg_namespace WHERE nspname = 'foldline'")):

@@ -12,7 +12,8 @@ def get(name: str) -> Script[str | None]:
 
 def put(name: str, value: str) -> Script[None]:
     yield from run(
-        "INSERT INTO settings VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
+        """INSERT INTO settings VALUES (?, ?)
+        ON CONFLICT (name) DO UPDATE SET value = excluded.value""",
         name,
         blob(value),
     )

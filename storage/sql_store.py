@@ -91,6 +91,8 @@ class SqlStore:
         return deleted
 
     async def prune(self, before: float | None, max_bytes: int | None) -> list[str]:
+        # Space that an earlier deletion has yet to give back must not cost more sessions.
+        await self._scrub()
         deleted = []
         if before is not None:
             stored = await self._database.read(sessions.oldest())
@@ -146,7 +148,12 @@ class SqlStore:
 
     async def _scrub(self) -> None:
         if due := await self._database.read(settings.get(SCRUB_DUE)):
-            await self._database.scrub()
+            try:
+                await self._database.scrub()
+            except StoreError as error:
+                raise StoreError(
+                    f"{error} Deleted text may remain on disk until a later deletion succeeds."
+                ) from error
             await self._database.write(settings.remove(SCRUB_DUE, due))
 
     async def _index(self) -> None:

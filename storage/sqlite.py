@@ -161,17 +161,17 @@ class SqliteDatabase:
         await asyncio.to_thread(self._writer.close)
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
-        # A store that is up to date needs no write, so it opens while another process writes.
-        for script in (
-            lambda: migrate(self.dialect),
-            lambda: settings.put_missing(dict(self._known_settings)),
-        ):
-            try:
-                _transact(connection, "BEGIN", script())
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
-                    raise
-                _transact(connection, "BEGIN IMMEDIATE", script())
+        def script() -> Script[None]:
+            yield from migrate(self.dialect)
+            yield from settings.put_missing(dict(self._known_settings))
+
+        try:
+            # A store that is up to date needs no write, so it opens while another process writes.
+            _transact(connection, "BEGIN", script())
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                raise
+            _transact(connection, "BEGIN IMMEDIATE", script())
 
     def _connect_inline(self) -> tuple[sqlite3.Connection, int]:
         connection, inode = self._file.connect()
@@ -202,7 +202,4 @@ def _scrub(connection: sqlite3.Connection) -> None:
     connection.execute("INSERT INTO words (words) VALUES ('optimize')")
     connection.execute("VACUUM")
     if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-        raise StoreError(
-            "The session is deleted, but a reader in another process keeps its text in the WAL. "
-            "Delete it again once that reader has finished."
-        )
+        raise StoreError("A long read keeps the WAL in use.")

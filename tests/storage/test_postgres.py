@@ -1,0 +1,62 @@
+import asyncio
+import sys
+import traceback
+
+import pytest
+
+from storage.store import Stamp, StoreError
+from tests.storage.batches import holds, numbers, prose, say
+from tests.support.postgres import PASSWORD
+
+
+@pytest.fixture
+def location(postgres):
+    return postgres.fresh_database()
+
+
+async def test_missing_driver_names_the_extra(opened, monkeypatch):
+    monkeypatch.setitem(sys.modules, "asyncpg", None)
+    with pytest.raises(StoreError, match=r"foldline\[postgres\]"):
+        await opened("postgresql://")
+
+
+@pytest.mark.external
+async def test_store_recovers_from_a_crashed_server(store, postgres):
+    await say(store, "before")
+    postgres.stop()
+    try:
+        for call in (store.stamp("s"), store.search("before", 1), store.put_setting("a", "b")):
+            with pytest.raises(StoreError):
+                await call
+    finally:
+        postgres.start()
+    await say(store, "after")
+    assert sorted(await numbers(store, "before after")) == [1, 2]
+
+
+@pytest.mark.external
+async def test_silent_server_fails_every_call_and_is_used_again_later(store, postgres):
+    await say(store, "before")
+    with postgres.frozen():
+        calls = [store.stamp("s") for _ in range(20)] + [store.put_setting("a", "b")]
+        for outcome in await asyncio.gather(*calls, return_exceptions=True):
+            assert "does not answer" in str(outcome)
+    assert await store.stamp("s") == Stamp(1.0, 1)
+
+
+@pytest.mark.external
+async def test_deletion_never_takes_text_that_a_replica_is_sharing(store, opened, location):
+    other = await opened(location)
+    for number in range(8):
+        text = prose(number, 1000)
+        await say(store, text, session="old")
+        await asyncio.gather(say(other, text, session=f"s{number}"), store.delete("old"))
+        assert await holds(store, text, f"s{number}")
+
+
+@pytest.mark.external
+@pytest.mark.parametrize("password", ["hunter2", "hunter2%21", "hunter2[", "x%40hunter2"])
+async def test_errors_do_not_show_the_password(opened, location, password):
+    with pytest.raises(StoreError) as caught:
+        await opened(location.replace(PASSWORD, password))
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
