@@ -2,11 +2,23 @@
 
 from aiohttp import web
 
+from proxy.admin.api import Api
+from proxy.admin.gate import Gate
+from proxy.errors import Refused
 from proxy.services import Services
+
+OWN_PATHS = ("/ui", "/admin", "/status", "/metrics", "/healthz", "/favicon.ico")
 
 
 def mount(app: web.Application, services: Services) -> None:
-    async def healthz(request: web.Request) -> web.Response:
-        return web.json_response({"ok": True})
+    gate = Gate(services)
+    app.add_routes(Api(services, gate).routes())
+    # A mistyped path or method would otherwise take the admin token to an upstream.
+    for path in OWN_PATHS:
+        for pattern in (path, path + r"/{rest:[\s\S]*}"):
+            app.router.add_route("*", pattern, gate.guard(_unknown, "anyone"))
 
-    app.router.add_get("/healthz", healthz)
+
+async def _unknown(request: web.Request) -> web.Response:
+    message = f"foldline has no {request.method} {request.path}. Try GET /status, or /ui."
+    raise Refused(404, "no_such_path", message)

@@ -1,0 +1,114 @@
+"""What every request to the proxy's own paths goes through: who may ask, and how errors look."""
+
+import hmac
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+import msgspec
+from aiohttp import web
+
+from proxy.errors import Refused
+from proxy.services import Services
+from storage.store import StoreError
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+Audience = Literal["anyone", "local", "admin"]
+
+DASHBOARD = "/ui"
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'",
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def json_response(value: object, status: int = 200) -> web.Response:
+    body = msgspec.json.encode(value)
+    return web.Response(body=body, status=status, content_type="application/json")
+
+
+def json_error(refused: Refused) -> web.Response:
+    return json_response({"error": {"code": refused.code, "message": str(refused)}}, refused.status)
+
+
+def number(request: web.Request, name: str, default: int, most: int = 10**9) -> int:
+    text = request.query.get(name, str(default))
+    if not (text.isascii() and text.isdigit() and len(text) < 12 and int(text) <= most):
+        raise Refused(400, "bad_parameter", f"{name} needs a whole number from 0 to {most:,}.")
+    return int(text)
+
+
+class Gate:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        # Browsers send a host's cookies to all of its ports. So the cookie is not the token: it
+        # opens only the dashboard, which changes nothing, and each proxy has its own name for it.
+        derived = hmac.digest(services.token.encode(), b"dashboard", "sha256").hex()
+        self._cookie, self._pass = f"foldline_{derived[:8]}", derived[8:]
+
+    def is_admin(self, request: web.Request) -> bool:
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and self._services.access.is_admin(token.strip()):
+            return True
+        presented = request.cookies.get(self._cookie, "").encode(errors="replace")
+        return _on_dashboard(request) and hmac.compare_digest(presented, self._pass.encode())
+
+    def guard(
+        self,
+        handler: Handler,
+        audience: Audience,
+        explain: Callable[[Refused], web.Response] = json_error,
+    ) -> Handler:
+        async def guarded(request: web.Request) -> web.StreamResponse:
+            try:
+                response = await self._admit(request, handler, audience)
+            except Refused as refused:
+                response = explain(refused)
+            except StoreError as error:
+                self._services.health.fault("store", str(error))
+                response = explain(Refused(503, "store_down", str(error)))
+            if not response.prepared:
+                response.headers.update(HEADERS)
+                if response.status == 401:
+                    response.headers["WWW-Authenticate"] = "Bearer"
+            return response
+
+        return guarded
+
+    async def _admit(
+        self, request: web.Request, handler: Handler, audience: Audience
+    ) -> web.StreamResponse:
+        access = self._services.access
+        access.check_site(request)
+        if "token" in request.query and _on_dashboard(request):
+            return self._sign_in(request)
+        is_open = audience == "anyone" or (audience == "local" and access.local)
+        if not (is_open or self.is_admin(request)):
+            message = (
+                "This needs the admin token, which ends the link that `foldline serve` prints. "
+                "Open that link, or send `Authorization: Bearer TOKEN`."
+            )
+            raise Refused(401, "no_token", message)
+        if audience != "anyone":
+            await self._services.sessions.flush()
+        return await handler(request)
+
+    def _sign_in(self, request: web.Request) -> web.Response:
+        if not self._services.access.is_admin(request.query["token"].strip()):
+            message = "That is not the admin token. Open the link that `foldline serve` prints."
+            raise Refused(401, "wrong_token", message)
+        target = request.rel_url.without_query_params("token")
+        response = web.Response(status=303, headers={"Location": str(target)})
+        secure = request.secure or request.headers.get("X-Forwarded-Proto") == "https"
+        response.set_cookie(
+            self._cookie, self._pass, path=DASHBOARD, httponly=True, samesite="Lax", secure=secure
+        )
+        return response
+
+
+def _on_dashboard(request: web.Request) -> bool:
+    return f"{request.path}/".startswith(f"{DASHBOARD}/")
