@@ -60,6 +60,7 @@ class Action:
     writes: tuple[str, ...] = ()  # created or changed, if the call succeeded
     deletes: tuple[str, ...] = ()
     changes: tuple[Change, ...] = ()  # the writes whose text the call spells out
+    partial: bool = False  # a read that may show only part of its files
     sweeping: bool = False  # of a kind that changes files it does not name: a checkout, a formatter
     plan: str = ""  # a whole to-do list or written plan, as text
     texts: tuple[str, ...] = ()  # every string among the arguments, unescaped
@@ -144,7 +145,8 @@ def _on_file(
     if words & {"delete", "remove", "rm"}:
         return Action("delete", path, deletes=(path,), texts=texts)
     if words & {"read", "view", "open", "cat"}:
-        return Action("read", path, reads=(path,), texts=texts)
+        partial = any(isinstance(item, int | list) for item in given.values())
+        return Action("read", path, reads=(path,), partial=partial, texts=texts)
     return None
 
 
@@ -162,7 +164,10 @@ def _shell(command: str, directory: str, texts: tuple[str, ...]) -> Action:
     reads, writes, deletes = (
         tuple(dict.fromkeys(paths)) for paths in (found.reads, found.writes, found.deletes)
     )
-    return Action(kind, command, command, reads, writes, deletes, (), found.sweeping, texts=texts)
+    partial = not command.startswith("cat ") or "|" in command
+    return Action(
+        kind, command, command, reads, writes, deletes, (), partial, found.sweeping, "", texts
+    )
 
 
 def _patch(patch: str, directory: str, texts: tuple[str, ...]) -> Action:

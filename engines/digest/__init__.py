@@ -1,0 +1,1 @@
+"""Replaces old messages with a text that code writes, without a model call."""

@@ -1,0 +1,201 @@
+"""When the digest rewrites, and where it cuts."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from pydantic import Field
+
+from engines.digest.reading import read, resumable
+from engines.digest.scope import Scope, newest_checkpoint, scope_of
+from engines.digest.standing import is_rules
+from engines.digest.writing import Budget, bare_text, digest_text
+from engines.engine import Engine, Options
+from engines.message import MESSAGE_TOKENS, count_tokens
+from engines.records import Block
+from engines.scheduler import OFFER_TOKENS, Scheduler
+from engines.steps import Steps
+from engines.turn import Turn
+
+WORK_TOKENS = 1200
+SMALLEST_DIGEST = 300
+READ_AHEAD_TURNS = 5
+
+
+class DigestOptions(Options):
+    max_tokens: int = Field(default=40_000, ge=1000)  # standing instructions included
+
+
+class Digest(Engine):
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        options: DigestOptions,
+        urgent: Callable[[Turn], bool] = lambda _: False,
+    ) -> None:
+        """`urgent` tells whether a checkpoint that was asked for is waiting to land."""
+        self._scheduler, self._options, self._urgent = scheduler, options, urgent
+
+    def before(self, turn: Turn) -> Steps[None]:
+        yield from ()
+        terms = turn.terms
+        room = terms.window - turn.head_tokens
+        if reason := self._reason(turn):
+            self._rewrite(turn, reason, turn.head_tokens + room // 2, least_gain=0)
+        elif self._scheduler.crowded(turn) and self._may_write(turn):
+            # Unless the view no longer fits, a small gain is not worth a broken cache.
+            least_gain = 0 if turn.tokens > terms.window else room // 8
+            share = 2 if terms.takes_tools else 1.5
+            self._rewrite(turn, "near the window", turn.head_tokens + int(room / share), least_gain)
+
+    def after(self, turn: Turn) -> Steps[None]:
+        yield from ()
+        if turn.side or turn.terms.engines.isdisjoint(("digest", "fold")):
+            return
+        # A client that keeps changing its history would have all of it read again on every turn.
+        early = turn.view.plan is None and len(turn.branch) < 8
+        if early or resumable(turn) or self._scheduler.turns_left(turn) < READ_AHEAD_TURNS:
+            newest = len(turn.branch) - 1
+            # Clients put passing reminders on their newest user message.
+            read(turn, newest if turn.branch.messages[newest].role == "user" else newest + 1)
+
+    def shrink(self, turn: Turn, tokens: int, reason: str, *, bare: bool = False) -> bool:
+        """Rewrite now, to `tokens` or as near as a digest can come. False if nothing changed."""
+        return self._rewrite(
+            turn, reason, turn.terms.gauge.estimate(tokens), 0, strict=True, bare=bare
+        )
+
+    def _reason(self, turn: Turn) -> str:
+        engines = turn.terms.engines
+        if turn.side or not turn.durable or engines.isdisjoint(("digest", "fold")):
+            return ""
+        view = turn.view
+        if view.outdated and turn.terms.takes_tools:
+            digest = _in_force(turn)
+            if digest and all(cover.block != digest.number for cover in view.covers):
+                return "history was revised"
+        if turn.repeated:
+            return ""
+        if "fold" in engines and self._urgent(turn):
+            return "fold requested"
+        reason = self._scheduler.due(turn)
+        return reason if reason and self._may_write(turn) else ""
+
+    def _may_write(self, turn: Turn) -> bool:
+        if "digest" in turn.terms.engines:
+            return True
+        checkpoint = newest_checkpoint(turn) if "fold" in turn.terms.engines else None
+        digest = _in_force(turn)
+        return checkpoint is not None and not (digest and checkpoint.number in digest.children)
+
+    def _rewrite(
+        self,
+        turn: Turn,
+        reason: str,
+        target: int,
+        least_gain: int,
+        *,
+        strict: bool = False,
+        bare: bool = False,
+    ) -> bool:
+        """`target` is an estimate of the whole request. Only if `strict` may it cost the digest."""
+        joining = OFFER_TOKENS if turn.terms.takes_tools and not turn.terms.offer_tokens else 0
+        space = target - (turn.estimate - turn.view.tokens) - (0 if turn.view.plan else joining)
+        start = 0 if bare else _front(turn, space * 2 // 3)
+        cut = _cut(turn, start, min(self._scheduler.tail(turn), space // 2))
+        if cut <= start:
+            return False
+        scope = scope_of(turn, start, cut)
+        beside = _beside(turn, scope)
+        limit = space - beside - MESSAGE_TOKENS
+        if not strict:
+            # A large newest message leaves at the next rewrite; it should not starve this digest.
+            limit = max(limit, min(space // 2, limit + int(turn.terms.window * 0.85) - target))
+        text, scope = self._write(turn, scope, int(min(limit, self._options.max_tokens)), bare)
+        earlier = _in_force(turn)
+        if bare or reason == "fold requested":
+            if earlier and earlier.text == text:
+                return False
+        elif turn.view.tokens - beside - count_tokens(text) - MESSAGE_TOKENS <= least_gain:
+            return False
+        taken = (*scope.carried, *filter(None, [scope.checkpoint]))
+        children = (block.number for block in taken)
+        block = turn.add_block("digest", text, start, cut, children=children)
+        later = (cover for cover in turn.view.covers if cover.start >= cut)
+        turn.rewrite(reason, [turn.cover(block, scope.kept), *later])
+        return True
+
+    def _write(self, turn: Turn, scope: Scope, limit: int, bare: bool) -> tuple[str, Scope]:
+        work, break_even = WORK_TOKENS, self._scheduler.break_even(turn)
+        if not turn.terms.takes_tools:
+            work = max(limit // 3, work)
+        tokens = limit
+        while not bare and tokens >= SMALLEST_DIGEST:
+            if scope.checkpoint and count_tokens(scope.checkpoint.text) > tokens // 2:
+                scope = replace(scope, checkpoint=None)
+            reading = read(turn, len(turn.branch))
+            text = digest_text(
+                reading, scope, Budget(tokens, work, break_even), _how_to_fetch(turn)
+            )
+            if count_tokens(text) <= limit:
+                return text, scope
+            tokens = min(tokens * 9 // 10, tokens * limit // count_tokens(text))
+        return bare_text(scope), replace(scope, checkpoint=None)
+
+
+def _in_force(turn: Turn) -> Block | None:
+    """The digest of the newest plan, even if a revision has outdated it."""
+    plan = turn.view.plan
+    blocks = (turn.log.blocks[cover.block] for cover in (plan.covers if plan else ()))
+    return next((block for block in blocks if block.kind == "digest"), None)
+
+
+def _front(turn: Turn, tokens: int) -> int:
+    """Opening rules stay where they are: in front of the digest, they stay in the cache."""
+    branch, covers = turn.branch, turn.view.covers
+    stop = min(covers[0].start if covers else len(branch), branch.latest_user() or 0)
+    start = 0
+    while start < stop and is_rules(branch.messages[start]):
+        start += 1
+    return start if branch.tokens(0, start) <= tokens else 0
+
+
+def _cut(turn: Turn, start: int, tail: int) -> int:
+    branch = turn.branch
+    cut = newest = branch.unit_start(len(branch) - 1)
+    while cut > start and branch.tokens(earlier := branch.unit_start(cut - 1)) <= tail:
+        cut = earlier
+    digest = _in_force(turn)
+    cut = max(cut, min(digest.stop, newest) if digest else 0)
+    for cover in turn.view.covers:
+        if cover.start < cut < cover.stop:
+            cut = cover.stop if cover.stop <= newest else cover.start
+    return cut
+
+
+def _beside(turn: Turn, scope: Scope) -> int:
+    """Tokens of the view that stay beside the digest."""
+    view, messages = turn.view, turn.branch.messages
+    shown = zip(view.positions, view.messages, strict=True)
+    outside = sum(sent.tokens for at, sent in shown if not scope.start <= at < scope.cut)
+    sizes = view.sizes()
+    staying = {
+        *scope.kept,
+        *(at for at in sizes if scope.start <= at < scope.cut and messages[at].pinned),
+    }
+    return outside + sum(
+        min(messages[at].tokens, sizes.get(at, messages[at].tokens)) for at in staying
+    )
+
+
+def _how_to_fetch(turn: Turn) -> str:
+    if not turn.durable or not turn.terms.takes_tools:
+        return ""
+    engines = turn.terms.engines
+    continuity = "continuity" in engines and "acp" not in engines
+    search, fetch = (
+        ("context_search", "context_read") if continuity else ("search_context", "decompress")
+    )
+    return (
+        f"Nothing is lost: {turn.tool_name(fetch)} returns the original of any ref below, "
+        f"and {turn.tool_name(search)} finds text."
+    )

@@ -1,0 +1,115 @@
+"""One pass over a branch, carried from turn to turn, that gathers what a digest is made of."""
+
+import posixpath
+import re
+from collections import deque
+
+from engines.actions import Action, action_of, outcome_of
+from engines.branch import Branch
+from engines.digest.files import Files
+from engines.digest.ledger import Sighting
+from engines.digest.names import names_in
+from engines.digest.narrative import Call, Narrative
+from engines.digest.standing import Order, Standing, is_rules, rules_source
+from engines.digest.tasks import Tasks
+from engines.message import Message, Part
+from engines.records import Entry
+from engines.turn import Turn
+
+MEMO = "digest"
+MOST_SIGHTINGS = 500
+CLOSELY_READ = 800  # messages; of older ones, only words, rules and plans are ever used
+MAY_LAST = re.compile(r"skill|plan|todo|task|ask|question", re.IGNORECASE)
+
+
+class Reading:
+    def __init__(self, gains: int) -> None:
+        self.gains = gains
+        self.last: Entry | None = None
+        self.request = 0
+        self.sightings: deque[Sighting] = deque(maxlen=MOST_SIGHTINGS)
+        self.files = Files()
+        self.narrative = Narrative()
+        self.standing = Standing()
+        self.tasks = Tasks()
+        self._open: dict[str, tuple[int, Part, Action]] = {}
+
+    def advance(self, branch: Branch, stop: int) -> None:
+        for position in range(self.last.position + 1 if self.last else 0, stop):
+            message, closely = branch.messages[position], position >= stop - CLOSELY_READ
+            if message.role == "assistant":
+                if branch.starts_unit(position):
+                    self.request += 1
+                    self._open.clear()
+                self._reply(message, position, closely)
+            else:
+                for result in message.results:
+                    self._result(message, result, position, closely)
+                self._words(message, position, closely)
+            self.last = branch.entries[position]
+
+    def _words(self, message: Message, position: int, closely: bool) -> None:
+        if is_rules(message):
+            tag = "system-said" if message.role == "system" else "user-said"
+            self.standing.note(Order(position, tag, "", message.prose))
+        elif message.prose or message.role == "user":
+            self.narrative.hear(position)
+            if closely:
+                self._see(position, "user", "user", message.prose)
+
+    def _reply(self, message: Message, position: int, closely: bool) -> None:
+        if closely:
+            said = (part.text for part in message.parts if part.kind in ("text", "reasoning"))
+            self._see(position, "said", "agent", "\n".join(said))
+        for call in message.calls:
+            if closely or MAY_LAST.search(call.name) or ".md" in call.text[:400]:
+                action = action_of(call)
+                self._open[call.call_id] = (position, call, action)
+                way = "wrote" if action.changes else "used"
+                self._see(position, way, _source(call, action), "\n".join(action.texts))
+
+    def _result(self, message: Message, result: Part, position: int, closely: bool) -> None:
+        if result.call_id not in self._open:
+            return
+        called, call, action = self._open.pop(result.call_id)
+        outcome = outcome_of(result)
+        self.tasks.note(call, action, outcome, called)
+        pictured = any(p.kind == "image" and p.call_id == result.call_id for p in message.parts)
+        self.narrative.note(Call.of(called, position, call.name, action, outcome, pictured))
+        if not outcome.failed and (source := rules_source(call, action)):
+            self.standing.note(Order(position, "tool-text", source, outcome.output))
+        elif closely:
+            self.files.note(action, outcome.output, outcome.failed, position, self.request)
+            way = action.kind if action.kind in ("read", "search") else "other"
+            self._see(position, way, _source(call, action), outcome.output)
+
+    def _see(self, position: int, way: str, source: str, text: str) -> None:
+        if text and (names := names_in(text)):
+            self.sightings.append(Sighting(position, self.request, way, source, names))
+
+
+def resumable(turn: Turn) -> Reading | None:
+    """The memo's reading, if all that it read is still on this branch and unchanged."""
+    reading = turn.memo.get(MEMO)
+    if not isinstance(reading, Reading) or reading.last is None:
+        return None
+    if not (turn.branch.holds(reading.last) and turn.log.has(reading.last)):
+        return None
+    if any(at <= reading.last.position for at in turn.log.gained(turn.branch, reading.gains)):
+        return None
+    return reading
+
+
+def read(turn: Turn, stop: int) -> Reading:
+    # A side request's messages are thrown away, so it must not add them to the shared reading.
+    reading = (None if turn.side else resumable(turn)) or Reading(0)
+    reading.gains = len(turn.log.gains)
+    reading.advance(turn.branch, stop)
+    if not turn.side:
+        turn.memo[MEMO] = reading
+    return reading
+
+
+def _source(call: Part, action: Action) -> str:
+    paths = action.writes or action.reads
+    return posixpath.basename(paths[0]) if paths else call.name

@@ -1,0 +1,73 @@
+"""A digest's text: its sections, in the order that keeps unchanged text in front."""
+
+from dataclasses import dataclass
+from importlib.resources import files
+
+from engines.digest.ledger import ledger, rank
+from engines.digest.narrative import carried
+from engines.digest.reading import Reading
+from engines.digest.scope import Scope
+from engines.message import count_tokens
+
+HEADER = files(__package__).joinpath("header.txt").read_text(encoding="utf-8").strip()
+WORDS_TOKENS = 4000
+PLAN_TOKENS = 3000
+CARRIED_TOKENS = 6000
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    tokens: int  # for the whole text
+    work: int  # for the agent's steps
+    break_even: float  # the chance of use per request that earns a token its place
+
+
+def bare_text(scope: Scope) -> str:
+    span = f" ({scope.span(scope.start, scope.cut)})" if scope.refs else ""
+    count = scope.cut - scope.start
+    return f"<digest>\n{count} earlier messages{span} are hidden to save space.\n</digest>"
+
+
+def digest_text(reading: Reading, scope: Scope, budget: Budget, how_to_fetch: str) -> str:
+    """Sections take their share in order of importance, each from what the others left."""
+    hidden = f"{scope.span(scope.start, scope.cut)} " if scope.refs else ""
+    size = scope.branch.tokens(scope.start, scope.cut)
+    closing = f"The record ends here. It stands for {hidden}({size:,} tokens).\n</digest>"
+    opening = f"<digest>\n{HEADER} {how_to_fetch}".rstrip()
+    room = budget.tokens - count_tokens(opening + closing) - 60
+
+    def spend(text: str) -> str:
+        nonlocal room
+        room -= count_tokens(text)
+        return text
+
+    standing = spend(reading.standing.render(scope, room * 2 // 3))
+    lines = reading.narrative.words(scope, min(max(WORDS_TOKENS, budget.work), room // 2))
+    spend("\n".join(text for _, text in lines))
+    plan = spend(reading.tasks.render(scope, min(PLAN_TOKENS, room // 2)))
+    told = len(lines)
+    checkpoint = scope.checkpoint
+    if checkpoint and count_tokens(checkpoint.text) <= room:
+        lines.append((min(checkpoint.stop, scope.cut) - 1, spend(checkpoint.text)))
+        told += 1
+    lines += carried(scope, min(CARRIED_TOKENS, room // 2))
+    spend("\n".join(text for _, text in lines[told:]))
+    work = reading.narrative.work(scope, min(budget.work, room // 2))
+    spend("\n".join(text for _, text in work))
+    history = "\n".join(text for _, text in sorted(lines + work, key=lambda line: line[0]))
+    in_use = spend(reading.files.render(scope, reading.request, budget.break_even, room * 3 // 5))
+    messages = scope.branch.messages
+    beside = [*range(scope.start), *scope.kept]
+    shown = [standing, history, plan, in_use, *(messages[at].text for at in beside)]
+    ranking = rank(reading.sightings, reading.request, scope)
+    names = ledger(ranking, "\n".join(shown), scope, budget.break_even, room - 30)
+    sections = {
+        "Standing instructions, still in force": standing,
+        "History": history,
+        "The agent's plan": plan,
+        "Files and pages in use, as last known": in_use,
+        "Names in play, by where they were last seen": names
+        and f"<tool-text>\n{names}\n</tool-text>",
+    }
+    body = (f"# {title}\n{text}" for title, text in sections.items() if text)
+    return "\n\n".join([opening, *body, closing])
