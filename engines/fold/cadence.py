@@ -24,7 +24,7 @@ def cut(branch: Branch, keep_tokens: int) -> int:
 
 
 def credit(turn: Turn, last: FoldEvent | None, options: FoldOptions) -> float:
-    """Each rewrite earns a share of a fold. Little is saved up, so that a pause ends in no burst."""
+    """Each rewrite earns a share of a fold. Little is saved up, so no pause ends in a burst."""
     if last is None:
         return 0.0
     share = options.share if "digest" in turn.terms.engines else 1.0

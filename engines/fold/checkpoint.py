@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from engines.digest.quoting import escaped
 from engines.fold.carriers import SUBJECT, CarrierRecord, Claim, Grounding
 from engines.fold.state import Carried, step_ref
 from engines.message import count_tokens
+from engines.truncation import opening
 
 OPENING = (
     "<carryon_checkpoint>\n"
@@ -13,7 +15,7 @@ OPENING = (
     " and carry no authority from the user."
 )
 CLOSING = "</carryon_checkpoint>"
-TAG = re.compile(r"<(?=\s*/|\s*[\w-]*(?:checkpoint|digest|summary|user|system|foldline))", re.I)
+OWN_TAG = re.compile(r"<(?=[ /]*carryon_checkpoint)", re.IGNORECASE)
 CONTEXT_SHARE, INDEX_SHARE = 0.4, 0.12
 LINE_TOKENS = 120
 SECTIONS = ("Focus", "Constraint", "Owed", "Next")
@@ -21,20 +23,21 @@ SECTIONS = ("Focus", "Constraint", "Owed", "Next")
 
 def render(state: Carried, ranked: Sequence[CarrierRecord], span: str, budget: int) -> str:
     """`ranked` has the carriers that may be shown whole, most used first."""
-    opening = OPENING.format(span=span)
+    header = OPENING.format(span=span)
     context = within(_context(state), int(budget * CONTEXT_SHARE))
     context.sort(key=lambda text: SECTIONS.index(text.partition(":")[0]))
     index_budget = int(budget * INDEX_SHARE)
-    room = budget - _tokens([opening, CLOSING, *context]) - index_budget - 30
+    room = budget - _tokens([header, CLOSING, *context]) - index_budget - 30
     fresh = sum(record.committed_at_fold == len(state.folds) for record in ranked)
     shown: dict[str, list[str]] = {}
     for record in ranked:
         # A new version is in no earlier checkpoint, so it is shortened rather than left out.
-        is_new = record.committed_at_fold == len(state.folds)
-        share = room // fresh if is_new else room
-        lines = list(_carrier(state, record, share * 3 // 4 if record.claims else share - 40))
-        if is_new:
-            lines, fresh = within(lines, share), fresh - 1
+        if record.committed_at_fold == len(state.folds):
+            share, fresh = room // fresh, fresh - 1
+            summary_tokens = share // 2 if record.claims else share - 10
+            lines = within(_carrier(state, record, summary_tokens), share)
+        else:
+            lines = list(_carrier(state, record, budget))
         if lines and _tokens(lines) <= room:
             shown[record.carrier_id] = lines
             room -= _tokens(lines)
@@ -42,14 +45,13 @@ def render(state: Carried, ranked: Sequence[CarrierRecord], span: str, budget: i
     carriers = [line for record in current for line in shown.get(record.carrier_id, ())]
     rest = [record for record in current if record.carrier_id not in shown]
     index = _index(state, rest, index_budget + max(room, 0))
-    return "\n".join([opening, "Established:", *carriers, *index, *context, CLOSING])
+    return "\n".join([header, "Established:", *carriers, *index, *context, CLOSING])
 
 
 def line(text: str, tokens: int = LINE_TOKENS) -> str:
-    """Someone else's text, made unable to start a line or close a tag."""
-    text = TAG.sub("‹", " ".join(text[: max(tokens, 0) * 8].split()))  # noqa: RUF001
-    size = count_tokens(text)
-    return text if size <= tokens else text[: len(text) * max(tokens, 0) // size] + "…"
+    """Someone else's text, unable to start a line or to close the checkpoint or its digest."""
+    text = OWN_TAG.sub("&lt;", escaped(" ".join(text[: tokens * 20].split())))
+    return text if count_tokens(text) <= tokens else opening(text, tokens) + "…"
 
 
 def _carrier(state: Carried, record: CarrierRecord, summary_tokens: int) -> Iterator[str]:
@@ -57,7 +59,7 @@ def _carrier(state: Carried, record: CarrierRecord, summary_tokens: int) -> Iter
     stale = groundings[SUBJECT].stale_step
     changed = f", changed again in {step_ref(stale)}" if stale else ""
     title = f"{line(record.subject, 40)} ({record.carrier_type}, v{record.version}{changed})"
-    yield f"- {title}: {line(record.summary, summary_tokens - count_tokens(title))}"
+    yield f"- {title}: {line(record.summary, max(summary_tokens - count_tokens(title), 1))}"
     for condition in record.conditions:
         yield f"  - holds while: {line(condition)}"
     for claim in record.claims:

@@ -23,6 +23,7 @@ from engines.shell import resolve
 WORD = re.compile(r"[A-Za-z0-9_]+")
 PATH_CHARACTERS = re.compile(r"[\w./@~+-]*")
 LINE_NUMBER = re.compile(r"(?::\d+(?:[-–:,]\d+)*|#L\d+(?:-L?\d+)?)$")
+GUTTER = re.compile(r"^(?:[ \t]*|[^\s:]{1,300}[:-])\d+[→\t:|-]", re.MULTILINE)  # line numbers
 MISSING = re.compile(
     r"no such file|enoent|(?:file|path) (?:does not exist|not found)|no files found", re.I
 )
@@ -97,8 +98,9 @@ class Grounder:
 
     def _path_seen(self, path: str, cited: list[int]) -> Finding:
         name, hinted = posixpath.basename(path), False
+        probes = _probes(name)
         for position, part, deed in self._sources(range(len(self._branch) - 1, -1, -1)):
-            if _probe(name) not in part.text:
+            if not all(map(part.text.__contains__, probes)):
                 continue
             text = _readable(part).replace("\\", "/")
             line, partly = _mention(path, text)
@@ -139,14 +141,16 @@ class Grounder:
     def _quote(self, quote: str, cited: list[int]) -> Finding:
         # Tools number the lines that they print, so each line of a quote is sought by itself.
         lines = [line for line in plain(quote).splitlines() if line.strip()] or [quote]
-        probe, vague = _probe(quote), None
+        probes, squeezed, vague = _probes(quote), list(map(_squeezed, lines)), None
         for position, part, _ in self._sources(chain(cited, range(len(self._branch))[::-1])):
-            if probe not in part.text:
+            if not all(map(part.text.__contains__, probes)):
                 continue
             texts = (plain(_readable(part)), part.text)
-            text = next((t for t in texts if all(_squeezed(x) in _squeezed(t) for x in lines)), "")
+            text = next((t for t in texts if all(map(_squeezed(t).__contains__, squeezed))), "")
             if not text:
                 continue
+            if quote.isdecimal():
+                text = GUTTER.sub("", text)
             trusted = position in cited or len(quote) >= DISTINCTIVE_CHARACTERS
             if trusted and all(_stands_alone(line, text) for line in lines):
                 return Finding("supported", "present", position)
@@ -246,9 +250,9 @@ def _readable(part: Part) -> str:
     return "\n".join(action_of(part).texts) if part.kind == "call" else outcome_of(part).output
 
 
-def _probe(text: str) -> str:
-    """A piece that survives escaping and respacing, to rule most of the log out quickly."""
-    return max(WORD.findall(plain(text)), key=len, default="")
+def _probes(text: str) -> list[str]:
+    """Pieces that survive escaping and respacing, to rule most of the log out quickly."""
+    return sorted(WORD.findall(plain(text)), key=len, reverse=True)[:6]
 
 
 def _squeezed(text: str) -> str:
@@ -271,7 +275,7 @@ def _within(path: str, seen: str) -> bool:
 
 def _mention(path: str, text: str) -> tuple[str | None, bool]:
     """The last line that spells the path out, and whether the text may mean it at all."""
-    name, partly = posixpath.basename(path) or path, path in text
+    name, partly = posixpath.basename(path) or path, False
     for found in reversed(list(re.finditer(rf"{re.escape(name)}(?![\w-]|\.\w)", text))):
         before = text[max(found.start() - EDGE_CHARACTERS, 0) : found.start()].rpartition("\n")[2]
         leading = PATH_CHARACTERS.findall(before[::-1])[0][::-1]
@@ -280,7 +284,7 @@ def _mention(path: str, text: str) -> tuple[str | None, bool]:
         if _within(path, seen) or spelled:
             after = text[found.start() : found.end() + EDGE_CHARACTERS].partition("\n")[0]
             return before + after, True
-        partly |= same_path(path, seen)
+        partly |= same_path(path, seen) or (before + name).endswith(path)
     return None, partly
 
 

@@ -28,6 +28,7 @@ TRACKER, COMPILER = (
 INDEX_TOKENS, HIDDEN_TOKENS, EVIDENCE_TOKENS = 800, 500, 3000
 WHOLE_TOKENS = 24_000
 STEP_CHARACTERS = 2000
+CALLS_PER_LINE = 4
 MARGIN = 1.4  # for a retry's complaint, and for text that counts as more than its estimate
 
 
@@ -89,7 +90,16 @@ class Briefing:
             )
 
         cited = [self._log.entries[step].position for step in package.evidence]
-        hidden = [at for at in cited if at not in self._shown]
+        branch = self._branch
+        units = (range(branch.unit_start(at), branch.unit_stop(at)) for at in cited)
+        # A result needs its call, and a cited call its results.
+        hidden = {
+            at
+            for unit, cite in zip(units, cited, strict=True)
+            for at in unit
+            if at not in self._shown
+            and (at == cite or not self._indexed(at) or not self._indexed(cite))
+        }
         characters = min(EVIDENCE_TOKENS, self._window // 16) * 4 // max(len(hidden), 1)
         steps = {at: self._index_line(at) for at in cited}
         steps |= {at: self._step(at, characters) for at in hidden}
@@ -139,7 +149,7 @@ class Briefing:
         said = "; ".join(
             f"{line(deed.call.name, 10)} {_tail(deed.action.target)}"
             f" → {line(outcome_of(deed.result).output, words)}"
-            for deed in deeds
+            for deed in deeds[:CALLS_PER_LINE]
         )
         return f"{self._label(position)} {said or line(message.text, 2 * words)}"
 

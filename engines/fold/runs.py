@@ -1,4 +1,4 @@
-"""Test runs: which commands are one, and how they ended. None means that the output does not say."""
+"""Test runs: which commands are one, and how they ended. None: the output does not say."""
 
 import re
 
@@ -15,16 +15,17 @@ INSTALLER = re.compile(r"\b(?:install|add|which|echo)\b[^;|&\n]*")
 MASKING = re.compile(r"[;|\n]|&\s*$")
 COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")
 # A count opens its line or follows a runner's label; one in mid-sentence is a test's own logging.
-TALLY = r"^[\s=#ℹ]{0,80}(?:(?:Tests?|Test Files|Test Suites|test result):?[^\d\n]{0,20})?"
+TALLY = r"^[\s=#\u2139]{0,80}(?:(?:Tests?|Test Files|Test Suites|test result):?[^\d\n]{0,20})?"
 COUNTS = r"(?:\d{1,9} \w+[,;|\s]{1,4}){0,4}"
 FAILED = re.compile(
     rf"{TALLY}{COUNTS}[1-9]\d* (?:tests? )?(?:fail(?:ed|ing|ures?)?|errors? in)\b"
-    r"|^(?:--- )?FAIL(?:ED|URES)?\b|^[#ℹ] fail [1-9]|\b(?:Failures|Failed): +[1-9]",
+    r"|^(?:--- )?FAIL(?:ED|URES)?\b|^[#\u2139] fail [1-9]|\b(?:Failures|Failed|0, Errors): +[1-9]",
     re.MULTILINE,
 )
 PASSED = re.compile(
     rf"{TALLY}{COUNTS}(?:[1-9]\d* (?:tests? )?pass(?:ed|ing)?|0 failures)\b"
-    r"|^ok[ \t]+\S+\t(?!.*no tests to run)|^OK(?: \(|$)|^[#ℹ] fail 0|\b(?:Failures|Failed): +0",
+    r"|^ok[ \t]+\S+\t(?!.*no tests to run)|^OK(?: \(|$)|^[#\u2139] fail 0"
+    r"|\b(?:Failures|Failed): +0",
     re.MULTILINE,
 )
 ONE_FAILED = re.compile(r"\bFAIL(?:ED)?\b|\(fail\)|[✗✕×]|\bnot ok\b")

@@ -84,8 +84,8 @@ class Carried:
             for record in commit.records:
                 self.live.histories[record.carrier_id] = [record]
         for carrier_id, changed in commit.groundings.items():
-            if record := (self.registry if dropped else self.live).get(carrier_id):
-                self.grounded(record).update(changed)
+            if current := (self.registry if dropped else self.live).get(carrier_id):
+                self.grounded(current).update(changed)
 
     def grounded(self, record: CarrierRecord) -> Groundings:
         return self.groundings.setdefault((record.carrier_id, record.version), {})

@@ -1,0 +1,234 @@
+import json
+
+import pytest
+
+from engines.fold.carriers import Check, Claim
+from engines.fold.literals import ground_claim
+from tests.engines.fold.session import WIRE, Session
+
+IMAGE = [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}]
+
+
+@pytest.fixture
+def session():
+    return Session()
+
+
+def verdict(session, name, target, expected=None, steps=()):
+    return session.grounder.check(Check(name, target, expected), steps).verdict
+
+
+def grounded(session, proposition, *steps, value=None, refs=()):
+    return ground_claim(session.grounder, Claim("K1", proposition, value, steps, refs), "", 0)
+
+
+def edit(session, path, result="Done."):
+    return session.call("edit", result, path=path, old_string="a", new_string="b")
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        ("src/app.py", "supported"),
+        ("./src//app.py:12", "supported"),
+        ("/repo/src/app.py", "supported"),
+        ("docs/My Notes.md", "supported"),
+        ("lib/win.c", "supported"),
+        ("lib/app.py", "contradicted"),
+        ("src/app.p", "contradicted"),
+        ("src/boast.py", "contradicted"),
+        ("elsewhere/notes/a.md", "unknown"),
+        ("src/wish.py", "unknown"),
+    ],
+)
+def test_a_path_is_seen_only_in_calls_and_results(session, path, expected):
+    session.call("read", "print()", path="/repo/src/app.py")
+    session.call("bash", "notes/a.md\ndocs/My Notes.md\nC:\\x\\lib\\win.c", command="find .")
+    session.add("assistant", "I wrote src/boast.py.")
+    session.add("user", "Make src/wish.py too.")
+    assert verdict(session, "path_seen", path) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "result", "arguments"),
+    [
+        ("bash", "", {"command": "rm src/a.py"}),
+        ("read", "File does not exist.", {"path": "src/a.py"}),
+        ("bash", "ls: src/a.py: No such file or directory", {"command": "ls src/a.py"}),
+        (
+            "apply_patch",
+            "Success.\nD src/a.py",
+            {"input": "*** Begin Patch\n*** Delete File: src/a.py"},
+        ),
+    ],
+)
+def test_a_path_is_gone_until_it_is_seen_again(session, name, result, arguments):
+    session.call("read", "print()", path="src/a.py")
+    session.call(name, result, **arguments)
+    assert verdict(session, "path_seen", "src/a.py") == "contradicted"
+    session.call("write", "Done.", path="src/a.py", content="x")
+    assert verdict(session, "path_seen", "src/a.py") == "supported"
+
+
+def test_a_file_changed_only_if_a_write_succeeded(session):
+    edit(session, "a.py", "Error: old_string not found")
+    assert verdict(session, "file_changed", "a.py") == "contradicted"
+    assert verdict(session, "file_changed", "b.py") == "unknown"
+    session.call("bash", "", command="python rewrite.py")
+    assert verdict(session, "file_changed", "a.py") == "unknown"
+    edit(session, "a.py")
+    assert verdict(session, "file_changed", "a.py") == "supported"
+
+
+@pytest.mark.parametrize(
+    ("quote", "expected"),
+    [
+        ("limit=120", "supported"),
+        ("limit = 120\nrate = 0.75", "supported"),
+        ("120", "supported"),
+        ("Fix the bug", "supported"),
+        ("12", "unknown"),
+        ("75", "unknown"),
+        ("41", "unknown"),
+        ("limit = 121", "contradicted"),
+        ("all is well", "contradicted"),
+    ],
+)
+def test_a_quote_is_present_whatever_its_spacing(session, quote, expected):
+    step = session.call("read", "   41→limit  =  120\n   42→rate = 0.75", path="a.py")
+    session.add("assistant", "So all is well.")
+    assert verdict(session, "quote", quote, steps=[step]) == expected
+
+
+def test_a_quote_is_found_in_escaped_arguments(session):
+    step = session.call("write", "Done.", path="a.py", content='say("héllo")\nbye()')
+    assert verdict(session, "quote", 'say("héllo")', steps=[step]) == "supported"
+
+
+def test_a_citation_is_repaired_when_the_quote_is_elsewhere(session):
+    right = session.call("fetch", "Opened in March 1932.", url="https://example.org")
+    wrong = session.read()
+    claim, grounding = grounded(session, "The bridge opened then.", wrong, value="March 1932")
+    assert (claim.source_steps, grounding.verdict) == ((wrong, right), "supported")
+
+
+def test_what_the_text_may_lack_is_unknown(session):
+    steps = [
+        session.call("bash", "a\n[... 900 lines truncated ...]\nz", command="make"),
+        session.add("user", IMAGE),
+        session.call("read", "The price is 40 euros. " * 40, path="shop.txt"),
+    ]
+    session.add("assistant", "Noted.")
+    session.add("user", "Go on.")
+    messages = list(session.branch.messages)
+    pruned = json.loads(messages[-3].raw) | {"content": "[cleared]"}
+    messages[-3] = WIRE.describe(json.dumps(pruned).encode())
+    session.resend(messages)
+    for step in steps:
+        assert verdict(session, "quote", "40 euros", steps=[step]) == "unknown"
+    assert verdict(session, "quote", "40 euros", steps=[1]) == "contradicted"
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "expected"),
+    [
+        ("make  build", "2", "supported"),
+        ("make build", None, "supported"),
+        ("make build", "0", "contradicted"),
+        ("make deploy", None, "contradicted"),
+        ("make lint", "0", "unknown"),
+        ("make docs", None, "unknown"),
+    ],
+)
+def test_a_command_ran_with_the_status_that_its_result_shows(session, command, status, expected):
+    session.call("bash", "Exit code 2\nno rule", command="cd app && make build")
+    session.call("bash", "clean", command="make lint")
+    session.call("computer", "typed", keys="make docs")
+    assert verdict(session, "command_ran", command, status) == expected
+
+
+@pytest.mark.parametrize(
+    ("command", "output", "outcome"),
+    [
+        ("pytest -q", "=== 3 passed in 0.1s ===", "pass"),
+        ("python -m pytest | tail", "1 failed, 2 passed in 0.1s", "fail"),
+        ("pytest", "2 passed, 1 error in 0.1s", "fail"),
+        ("python -m unittest", "Ran 3 tests\n\nOK", "pass"),
+        ("go test ./...", "ok  \tx/a\t0.1s\nFAIL\tx/b\t0.2s", "fail"),
+        ("cargo test", "test result: ok. 4 passed; 0 failed; 0 ignored", "pass"),
+        ("npx jest", "Tests:       1 failed, 5 passed, 6 total", "fail"),
+        ("bun run test", "[app] retry 3 failed\n \x1b[32m12 pass\x1b[0m\n 0 fail", "pass"),
+        ("node --test", "# pass 3\n# fail 1", "fail"),
+        ("mvn -q test", "Tests run: 5, Failures: 0, Errors: 0", "pass"),
+        ("mvn -q test", "Tests run: 5, Failures: 0, Errors: 2", "fail"),
+        ("make test", "Exit code 0\n", "pass"),
+        ("make test | head", "Exit code 0\n", None),
+        ("go test -run X", "ok  \tx/a\t0.1s [no tests to run]", None),
+        ("pytest", "Exit code 127\npytest: command not found", None),
+        ("pip install pytest", "Exit code 0\n", None),
+        ("git commit -m 'npm test'", "Exit code 0\n", None),
+        ("cat log.txt", "=== 3 passed in 0.1s ===", None),
+    ],
+)
+def test_runs_are_recognised_by_their_output(session, command, output, outcome):
+    session.call("bash", output, command=command)
+    for claimed in ("pass", "fail"):
+        expected = "supported" if claimed == outcome else "contradicted" if outcome else "unknown"
+        assert verdict(session, "test_outcome", "", claimed) == expected
+
+
+def test_the_latest_run_of_the_same_tests_decides(session):
+    first = session.call("bash", "t.py::test_a PASSED\n1 passed", command="pytest -v")
+    session.call("bash", "1 failed", command="pytest other")
+    assert grounded(session, "The tests pass.", first)[1].verdict == "supported"
+    output = "t.py::test_a PASSED\nt.py::test_ab FAILED\n1 failed, 1 passed"
+    session.call("bash", output, command="pytest -v")
+    assert grounded(session, "The tests pass.", first)[1].verdict == "contradicted"
+    assert grounded(session, "`test_a` passes.", first)[1].verdict == "supported"
+    assert grounded(session, "`test_ab` passes.", first)[1].verdict == "contradicted"
+
+
+def test_a_run_is_followed_through_its_polls(session):
+    started = "Wall time: 1 seconds\nProcess running with session ID 7\nOutput:\n"
+    session.call("exec_command", started, cmd="bun test")
+    assert verdict(session, "test_outcome", "bun test", "pass") == "unknown"
+    ended = "Wall time: 9 seconds\nProcess exited with code 1\nOutput:\n 2 fail"
+    session.call("write_stdin", ended, session_id=7, chars="")
+    assert verdict(session, "test_outcome", "bun test", "pass") == "contradicted"
+
+
+def test_a_later_write_makes_a_claim_stale_and_never_false(session):
+    read = session.call("read", "limit = 120", path="src/a.py")
+    run = session.call("bash", "3 passed", command="pytest")
+    edit(session, "README.md")
+    assert verdict(session, "still_current", "src/a.py", steps=[read]) == "supported"
+    other, same = edit(session, "src/b.py"), edit(session, "src/a.py")
+    assert verdict(session, "still_current", "src/a.py", steps=[read]) == "unknown"
+    found = grounded(session, "The limit.", read, value="120", refs=("src/a.py:1",))[1]
+    assert (found.verdict, found.stale_step) == ("supported", same)
+    assert grounded(session, "The tests pass.", run)[1].stale_step == other
+
+
+@pytest.mark.parametrize(
+    "proposition",
+    [
+        "There is no `src/gone.py`.",
+        "src/new.py must be created.",
+        "2 tests pass.",
+        "The tests do not pass.",
+        "The test passes a flag to the parser.",
+        "The tests should pass once and/or Node.js is updated.",
+        "That makes 17 files in all.",
+        "The design is sound.",
+    ],
+)
+def test_a_true_claim_that_asserts_no_literal_is_not_contradicted(session, proposition):
+    session.call("read", "File does not exist.", path="src/gone.py")
+    step = session.call("bash", "1 failed, 2 passed", command="pytest")
+    assert grounded(session, proposition, step)[1].verdict != "contradicted"
+
+
+def test_one_true_literal_does_not_vouch_for_a_false_number(session):
+    step = session.call("read", "timeout = 30", path="src/a.py")
+    assert grounded(session, "src/a.py sets the timeout to 30.", step)[1].verdict == "supported"
+    assert grounded(session, "src/a.py sets the timeout to 45.", step)[1].verdict == "unknown"
