@@ -44,9 +44,11 @@ class Dialect(Protocol):
     name: str
     schema: dict[str, str]  # fills the gaps in the migration files
     row_lock: str
-    matching: str  # FROM and WHERE over `words` and `passages`, taking an expression
     rank: str  # higher is better
     index: str  # takes a passage and its terms
+
+    def matching(self, match: Match) -> str:
+        """FROM and WHERE over `words` and `passages`, taking an expression and two bounds."""
 
     def expression(self, match: Match) -> str: ...
 

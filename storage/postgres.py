@@ -28,6 +28,7 @@ from storage.store import StoreError
 
 LOCK = int.from_bytes(b"foldline")
 CONNECTIONS = 8
+MANY_TERMS = 100
 ROWS_AT_ONCE = 100  # few enough that only a dead server takes `WAIT_SECONDS` over them
 MAINTENANCE_SECONDS = 600.0
 TABLES = "sessions, records, marks, reports, pieces, links, originals, documents, passages, words"
@@ -46,15 +47,20 @@ FAULTS = (
 class PostgresDialect:
     name = "postgres"
     row_lock = "FOR UPDATE"
-    matching = (
-        "FROM words JOIN passages ON id = rowid, to_tsquery('terms', ?) AS query "
-        "WHERE vector @@ query"
-    )
-    rank = "ts_rank(vector, query, 1)"
+    rank = "(SELECT ts_rank(vector, query, 1) FROM words AS ranked WHERE ranked.rowid = id)"
     index = "INSERT INTO words VALUES (?, to_tsvector('terms', ?))"
 
     def __init__(self) -> None:
         self.schema = {"id": "BIGINT", "clustered": "", "empty": "''"}
+
+    def matching(self, match: Match) -> str:
+        # Testing hundreds of terms row by row is slow, and `+ 0` leaves only the index of terms.
+        rowid = "rowid + 0" if sum(map(len, match)) > MANY_TERMS else "rowid"
+        # Sorting bare ids first keeps the join and the ranking to one page.
+        return f"""FROM (
+            SELECT {rowid} AS rowid, query FROM words, to_tsquery('terms', ?) AS query
+            WHERE vector @@ query AND {rowid} BETWEEN ? AND ? ORDER BY 1 DESC
+        ) AS words, LATERAL (SELECT * FROM passages WHERE id = rowid OFFSET 0) AS own WHERE true"""
 
     def expression(self, match: Match) -> str:
         groups = (
@@ -104,6 +110,7 @@ class PostgresDatabase:
                 # How best to search depends on the words, and compiling a plan never pays here.
                 "plan_cache_mode": "force_custom_plan",
                 "jit": "off",
+                "enable_seqscan": "off",
                 # The server does not notice that a client has given up waiting for a lock.
                 "lock_timeout": f"{WAIT_SECONDS}s",
                 # A replica that vanishes must not keep its sessions locked.

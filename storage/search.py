@@ -176,7 +176,7 @@ def _select(
     columns: str, dialect: Dialect, scope: Scope, match: Match, size: int
 ) -> Script[list[Row]]:
     return run(
-        f"""SELECT {columns} {dialect.matching} AND words.rowid BETWEEN ? AND ? {scope.passages}
+        f"""SELECT {columns} {dialect.matching(match)} {scope.passages}
         ORDER BY words.rowid DESC LIMIT ?""",
         *(dialect.expression(match), scope.first, scope.last, *scope.values, size),
     )

@@ -35,12 +35,15 @@ FAULTS = (sqlite3.Error, OSError, Unreadable, MsgspecError, UnicodeError, Overfl
 class SqliteDialect:
     name = "sqlite"
     row_lock = ""
-    matching = "FROM words CROSS JOIN passages WHERE id = words.rowid AND words MATCH ?"
     rank = "-bm25(words)"
     index = "INSERT INTO words (rowid, terms) VALUES (?, ?)"
 
     def __init__(self) -> None:
         self.schema = {"id": "INTEGER", "clustered": "WITHOUT ROWID", "empty": "x''"}
+
+    def matching(self, match: Match) -> str:
+        return """FROM words CROSS JOIN passages
+        WHERE id = words.rowid AND words MATCH ? AND words.rowid BETWEEN ? AND ?"""
 
     def expression(self, match: Match) -> str:
         groups = (

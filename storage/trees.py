@@ -6,12 +6,14 @@ the pieces around it and the few above them, however long the text is.
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 from zlib import crc32
 
 from engines.message import fingerprint
 
-LINE_END = re.compile(rb"\n|\\n")
+# Where a piece may end, best first, and one in how many such places ends it.
+BREAKS = ((re.compile(rb"\n|\\n"), 16), (re.compile(" |,|/|\u3002".encode()), 128))
 FAN_OUT = 8
 OVERLAP = 200
 
@@ -53,16 +55,16 @@ def _cuts(data: bytes, least: int) -> Iterator[tuple[int, int]]:
 
 
 def _cut(data: bytes, low: int, high: int) -> int:
-    ends = []
-    for found in LINE_END.finditer(data, low, high):
-        end = found.end()
-        if crc32(data[end - 48 : end]) % 16 == 0:
-            return end
-        ends.append(end)
-    ends = ends or [at + 1 for mark in b" ,/" if (at := data.rfind(mark, low, high)) >= 0]
-    return min(
-        ends, key=lambda end: crc32(data[end - 48 : end]), default=_character_start(data, high)
-    )
+    for pattern, odds in BREAKS:
+        lots = []
+        for found in islice(pattern.finditer(data, low, high), 4 * odds):
+            lot = crc32(data[found.end() - 48 : found.end()])
+            if lot % odds == 0:
+                return found.end()
+            lots.append((lot, -found.end()))
+        if lots:
+            return -min(lots)[1]
+    return _character_start(data, high)
 
 
 def _character_start(data: bytes, at: int) -> int:

@@ -218,7 +218,8 @@ async def test_totals_count_replays_as_sessions_only_and_follow_deletions(store)
         await store.append(Batch(who, Stamp(), 2.0, reports=[turn(cost=0.5, input_tokens=2**33)]))
     await store.delete("s0")
     await store.delete("s19")
-    assert await store.totals() == (18, Totals(turns=14, cost=7.0, input_tokens=14 * 2**33))
+    count, totals = await store.totals()
+    assert (count, totals.turns, totals.cost, totals.input_tokens) == (18, 14, 7.0, 14 * 2**33)
 
 
 async def test_reports_are_the_newest_the_notable_or_an_even_spread(store):

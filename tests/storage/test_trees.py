@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -28,6 +29,15 @@ def test_phrase_in_a_huge_line_is_whole_in_some_passage():
     passages = [leaf.data.decode() for leaf in leaves(document_tree(" ".join(words), b""))]
     for start in range(len(words)):
         assert any(" ".join(words[start : start + 12]) in passage for passage in passages)
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\\n", " "])
+def test_text_that_moves_keeps_most_of_its_passages(line_end):
+    text = prose(1, 8000).replace("\n", line_end)
+    before = {leaf.hash for leaf in leaves(document_tree(text, b""))}
+    for dropped in (7, 1000, 1700, 30_000):
+        after = {leaf.hash for leaf in leaves(document_tree(text[dropped:], b""))}
+        assert len(after - before) < len(before) / 8
 
 
 def test_scopes_have_no_hash_in_common():
