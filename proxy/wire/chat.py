@@ -3,25 +3,24 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
-
-import orjson
 
 from engines.message import Message, Part, Role, count_tokens
 from proxy.wire.chat_reply import ChatReply
+from proxy.wire.content import edited, edited_result, items_of, joined, part_of, result_parts
 from proxy.wire.protocol import Additions, Envelope, Fields, Reply, Unreadable, Wire
 from proxy.wire.values import (
+    ROLE_OUTPUT_TOKENS,
     Json,
+    dumps,
     extended,
     field_of,
-    image_part,
     load_object,
     mapping,
     number,
     objects,
     openai_error,
-    other_part,
     string,
+    without,
 )
 
 MAX_TOOLS = 128
@@ -80,18 +79,11 @@ class Chat(Wire):
 
     def edit(self, message: Message, texts: Mapping[int, str]) -> Message:
         value = load_object(message.raw)
-        content = value.get("content")
-        if not isinstance(content, list):
-            return self._write({**value, "content": texts.get(0, content)})
-        if message.role == "tool":
-            # Part 0 is all of the result's text; the items that are not text follow it.
-            content = [_text(message.parts[0].text), *(i for i in content if not _is_text(i))]
-        edited = [_text(texts[at]) if at in texts else item for at, item in enumerate(content)]
-        return self._write({**value, "content": edited})
+        edit = edited_result if message.role == "tool" else edited
+        return self._write({**value, "content": edit(value.get("content"), texts)})
 
     def without_reasoning(self, message: Message) -> Sequence[Message]:
-        value = load_object(message.raw)
-        return [self._write({key: item for key, item in value.items() if key not in REASONING})]
+        return [self._write(without(load_object(message.raw), REASONING))]
 
     def dress(self, envelope: Envelope, additions: Additions) -> Envelope:
         fields, leading = dict(envelope.fields), list(envelope.leading)
@@ -100,25 +92,24 @@ class Chat(Wire):
             fields["tools"] = extended(fields.get("tools"), tools)
         if additions.guidance:
             system = load_object(leading[0].raw) if leading else {"role": "system"}
-            content = _joined(system.get("content"), additions.guidance)
+            content = joined(system.get("content"), additions.guidance)
             leading[:1] = [self._write({**system, "content": content})]
         if additions.last_round:
             fields["tool_choice"] = b'"none"'
         if additions.usage and envelope.lacks_usage:
             options = mapping(field_of(fields, "stream_options"))
-            fields["stream_options"] = orjson.dumps({**options, "include_usage": True})
+            fields["stream_options"] = dumps({**options, "include_usage": True})
         dropped: list[str] = []
         if additions.role:
             dropped += (*FORCED, "tool_choice")
-            if envelope.output_tokens < 4096:
+            if envelope.output_tokens < ROLE_OUTPUT_TOKENS:
                 dropped += OUTPUT_CAPS
         if additions.bare:
             dropped, leading = [*dropped, *TOOL_FIELDS], []
         if additions.model:
-            fields["model"] = orjson.dumps(additions.model)
+            fields["model"] = dumps(additions.model)
             dropped += (*OUTPUT_CAPS, "reasoning_effort", "thinking", "temperature", "top_p")
-        kept = {name: value for name, value in fields.items() if name not in dropped}
-        return replace(envelope, fields=kept, leading=leading)
+        return replace(envelope, fields=without(fields, dropped), leading=leading)
 
     def arrange(self, envelope: Envelope, view: Sequence[Message]) -> list[bytes]:
         raws = [message.raw for message in envelope.leading]
@@ -126,38 +117,28 @@ class Chat(Wire):
         for message in view:
             # Some chat templates insist that roles alternate.
             if joinable and message.role == "user" and (ours or message.own):
-                raws[-1] = _merged(raws[-1], message.raw)
+                raws[-1], ours = _merged(raws[-1], message.raw), True
             else:
                 raws.append(message.raw)
-            joinable, ours = message.role == "user", message.own
+                joinable, ours = message.role == "user", message.own
         return raws
 
     def reply(self, envelope: Envelope, hidden: frozenset[str]) -> Reply:
-        return ChatReply(envelope, hidden, self._write)
+        return ChatReply(envelope, hidden, self._write, self.error)
 
     def error(self, status: int, message: str, code: str) -> bytes:
         return openai_error(status, message, code)
 
     def _write(self, value: Json) -> Message:
         role = ROLES[value["role"]]
-        return Message.of(orjson.dumps(value), role, _parts(value, role))
+        return Message.of(dumps(value), role, _parts(value, role))
 
 
 def _parts(value: Json, role: Role) -> Iterator[Part]:
-    content = value.get("content")
-    items = content if isinstance(content, list) else [string(content)] if content else []
-    call_id = string(value.get("tool_call_id"))
     if role == "tool":
-        text = "".join(_text_of(item) for item in items if _is_text(item))
-        yield Part("result", text, call_id)
-        items = [item for item in items if not _is_text(item)]
-    for item in items:
-        if _is_text(item):
-            yield Part("text", _text_of(item))
-        elif mapping(item).get("type") == "image_url":
-            yield image_part(mapping(item).get("image_url"), call_id)
-        else:
-            yield other_part(item, call_id)
+        yield from result_parts(value.get("content"), string(value.get("tool_call_id")))
+    else:
+        yield from map(part_of, items_of(value.get("content")))
     if reasoning := value.get("reasoning_content") or value.get("reasoning"):
         yield Part("reasoning", string(reasoning))
     calls = objects(value.get("tool_calls"))
@@ -173,31 +154,8 @@ def _function(value: Json) -> Json:
     return mapping(value.get("function") or value.get("custom"))
 
 
-def _is_text(item: Any) -> bool:
-    return isinstance(item, str) or mapping(item).get("type") == "text"
-
-
-def _text_of(item: Any) -> str:
-    return item if isinstance(item, str) else string(item.get("text"))
-
-
-def _text(text: str) -> Json:
-    return {"type": "text", "text": text}
-
-
-def _joined(first: Any, second: Any) -> Any:
-    if not first or not second:
-        return first or second
-    if isinstance(first, list) or isinstance(second, list):
-        lists = (
-            side if isinstance(side, list) else [_text(string(side))] for side in (first, second)
-        )
-        return [item for items in lists for item in items]
-    return f"{string(first)}\n\n{string(second)}"
-
-
 @lru_cache(maxsize=256)
 def _merged(first: bytes, second: bytes) -> bytes:
     earlier, later = load_object(first), load_object(second)
-    content = _joined(earlier.get("content"), later.get("content"))
-    return orjson.dumps({**earlier, **later, "content": content})
+    content = joined(earlier.get("content"), later.get("content"))
+    return dumps({**earlier, **later, "content": content})

@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import orjson
-
 from engines.message import Message
 from engines.prices import Usage
-from proxy.wire.protocol import Envelope, Failure, Reply, Round, Unreadable
+from proxy.wire.joining import Joiner
+from proxy.wire.protocol import Envelope, Failure, Round, Unreadable
 from proxy.wire.sse import Event, encode
-from proxy.wire.values import Json, load_object, mapping, number, objects, openai_error, string
+from proxy.wire.values import Json, dumps, load_object, mapping, number, objects, string
 
 TEXTS = ("content", "reasoning_content", "reasoning", "refusal")
 ABORTED = ("insufficient_system_resource", "aborted", "error")
@@ -22,6 +21,12 @@ class _Call:
     name: str = ""
     arguments: list[str] = field(default_factory=list)
     shown: int | None = None  # its index for the client, once it is known to be the client's
+
+    def ends_before(self, next_id: object, whole: bool) -> bool:
+        """Some servers give all calls one index, or none, and some of those give no ids."""
+        if next_id:
+            return self.value.get("id") not in (None, next_id)
+        return whole and bool(self.arguments) and not self.value.get("id")
 
     def whole(self) -> Json:
         if "custom" in self.value:
@@ -38,53 +43,49 @@ class _Draft:
     details: list[Json] = field(default_factory=list)
     calls: list[_Call] = field(default_factory=list)
     indexed: dict[object, _Call] = field(default_factory=dict)
-    opening: list[bytes] = field(default_factory=list)
     ending: list[tuple[Json | None, bytes]] = field(default_factory=list)
     usage: Json | None = None
     finish: str = ""
-    done: bool = False
-    failure: Failure | None = None
     whole: Json | None = None
 
 
-class ChatReply(Reply):
+class ChatReply(Joiner):
     def __init__(
-        self, envelope: Envelope, hidden: frozenset[str], write: Callable[[Json], Message]
+        self,
+        envelope: Envelope,
+        hidden: frozenset[str],
+        write: Callable[[Json], Message],
+        error: Callable[[int, str, str], bytes],
     ) -> None:
-        super().__init__(envelope, hidden)
-        self._write = write
+        super().__init__(envelope, hidden, write, error)
         self._draft = self._last = _Draft()
         self._messages: list[Json] = []
         self._described: list[Message] = []
         self._head: Json = {}
-        self._started = False
         self._shown = 0
-        self._body = b""
 
-    def feed(self, event: Event) -> bytes:
+    def _unread(self, event: Event) -> bytes:
+        if not event.data.startswith(DONE):
+            return super()._unread(event)
+        self.ended = True
+        self._draft.ending.append((None, event.raw))
+        return b""
+
+    def _take(self, chunk: Json, raw: bytes) -> bytes:
         draft = self._draft
-        if not event.data:
-            return event.raw if self._started else b""
-        if event.data.startswith(DONE):
-            draft.done = True
-            draft.ending.append((None, event.raw))
-            return b""
-        try:
-            chunk = load_object(event.data)
-        except Unreadable:
-            return self._send(event.raw)
         if error := chunk.get("error"):
             status = number(mapping(error).get("code"))
-            draft.failure = Failure(status if 400 <= status < 600 else 502, event.data)
+            self._failure = Failure(status if 400 <= status < 600 else 502, dumps(chunk))
+            self.ended = True
             return b""
-        if not self._head and chunk.get("id"):
+        if not (self._head and self._started) and chunk.get("id"):
             self._head = {k: chunk[k] for k in ("id", "object", "created", "model") if k in chunk}
         if usage := chunk.get("usage"):
             draft.usage = mapping(usage)
         choices = objects(chunk.get("choices"))
         if not choices or choices[0].get("index"):
-            return self._beside(chunk, event.raw, bool(choices))
-        return self._choice(chunk, choices[0], event.raw)
+            return self._beside(chunk, raw, bool(choices))
+        return self._choice(chunk, choices[0], raw)
 
     def _beside(self, chunk: Json, raw: bytes, other_choice: bool) -> bytes:
         if other_choice:
@@ -131,12 +132,12 @@ class ChatReply(Reply):
     def _fragment(self, part: Json) -> Json | None:
         """Add a piece of a call; return what the client gets of it."""
         draft, index = self._draft, string(part.get("index"))
-        call = draft.indexed.get(index)
-        if call is None or (part.get("id") and call.value.get("id") not in (None, part["id"])):
-            call = draft.indexed[index] = _Call()
-            draft.calls.append(call)
         function = mapping(part.get("function") or part.get("custom"))
         name, arguments = function.get("name"), function.get("arguments", function.get("input"))
+        call = draft.indexed.get(index)
+        if call is None or call.ends_before(part.get("id"), bool(name and arguments)):
+            call = draft.indexed[index] = _Call()
+            draft.calls.append(call)
         if name and name != call.name:
             call.name += string(name)
         if arguments:
@@ -144,8 +145,9 @@ class ChatReply(Reply):
         call.value.update({k: v for k, v in part.items() if v and k not in ("index", "function")})
         if call.shown is not None:
             return part if part.get("index") == call.shown else {**part, "index": call.shown}
+        named = call.name and call.arguments  # a name may come in pieces, before the arguments
         if call.name in self.hidden or (
-            not call.arguments and any(ours.startswith(call.name) for ours in self.hidden)
+            not named and any(ours.startswith(call.name) for ours in self.hidden)
         ):
             return None
         return self._reveal(call)
@@ -157,38 +159,23 @@ class ChatReply(Reply):
     def _respelled(self, chunk: Json, raw: bytes) -> bytes:
         if self._messages:
             chunk, raw = {**chunk, **self._head}, b""
-        return raw or encode(orjson.dumps(chunk))
-
-    def _open(self, raw: bytes) -> bytes:
-        if self._started:
-            return raw
-        self._draft.opening.append(raw)
-        return b""
-
-    def _send(self, raw: bytes) -> bytes:
-        if self._started:
-            return raw
-        self._started = True
-        return b"".join(self._draft.opening) + raw
+        return raw or encode(dumps(chunk))
 
     def load(self, body: bytes) -> None:
         draft, whole = self._draft, load_object(body)
         choices = objects(whole.get("choices"))
         if not choices:
             raise Unreadable("the reply has no choices")
-        draft.whole, draft.done, self._body = whole, True, body
+        draft.whole, self.ended, self._body = whole, True, body
         draft.usage, draft.finish = whole.get("usage"), string(choices[0].get("finish_reason"))
 
-    def end_round(self) -> Round:
+    def _close(self) -> Round:
         draft, self._draft = self._draft, _Draft()
-        failure = draft.failure
-        if not failure and (draft.finish in ABORTED or not (draft.finish or draft.done)):
-            cause = f"with {draft.finish}" if draft.finish else "before its end"
-            message = f"The upstream's reply stopped {cause}."
-            failure = Failure(502, openai_error(502, message, "upstream_interrupted"))
         usage = _usage(mapping(draft.usage))
-        if failure:
-            return Round(usage=usage, failure=failure)
+        if self._failure or not (draft.finish or self.ended):
+            return Round(usage=usage, failure=self._failure or self._interrupted())
+        if draft.finish in ABORTED:
+            return Round(usage=usage, failure=self._interrupted(f"with {draft.finish}"))
         self._last = draft
         self._messages.append(_message(draft))
         self._described = [self._write(self._messages[-1])]
@@ -200,39 +187,31 @@ class ChatReply(Reply):
             if text := "".join(string(message.get(name)) for message in self._messages):
                 joined[name] = text
         calls = objects(joined.pop("tool_calls", None))
-        shown = [c for c in calls if mapping(c.get("function")).get("name") not in self.hidden]
+        shown = [c for c in calls if _name(c) not in self.hidden]
         return {**joined, "tool_calls": shown} if shown else joined
 
-    def _untouched(self) -> bool:
-        calls = self._described[0].calls
-        return len(self._messages) == 1 and not any(call.name in self.hidden for call in calls)
-
     def received(self) -> list[Message]:
-        return self._described if self._untouched() else [self._write(self._joined())]
+        return self._described if self._untouched else [self._write(self._joined())]
 
     def finish(self) -> bytes:
-        last, untouched = self._last, self._untouched()
+        last, untouched = self._last, self._untouched
         calls = any(call.name not in self.hidden for call in self._described[0].calls)
-        reason = last.finish
-        if calls and reason in ("stop", "") and self.hidden:
-            reason = "tool_calls"
-        elif not calls and reason == "tool_calls" and not untouched:
-            reason = "stop"
+        reason = self._reason(last.finish, calls, "tool_calls", "stop")
         if last.whole:
             if untouched and reason == last.finish:
                 return self._body
             choice = {
-                **last.whole["choices"][0],
+                **objects(last.whole["choices"])[0],
                 "message": self._joined(),
                 "finish_reason": reason,
             }
-            return orjson.dumps({**last.whole, "choices": [choice]})
-        pieces = [] if self._started else list(last.opening)
+            return dumps({**last.whole, "choices": [choice]})
+        pieces = [self._unsent_opening()]
         waiting = [c for c in last.calls if c.shown is None and c.name not in self.hidden]
         if waiting:
             delta = {"tool_calls": [self._reveal(call) for call in waiting]}
             choice = {"index": 0, "delta": delta, "finish_reason": None}
-            pieces.append(encode(orjson.dumps({**self._head, "choices": [choice]})))
+            pieces.append(encode(dumps({**self._head, "choices": [choice]})))
         for chunk, raw in last.ending:
             for choice in objects(chunk.get("choices")) if chunk else ():
                 if choice.get("finish_reason") not in (None, "", reason):
@@ -242,22 +221,19 @@ class ChatReply(Reply):
 
     def _ending(self, chunk: Json, raw: bytes) -> bytes:
         lone = raw and len(self._messages) == 1
-        return raw if lone else encode(orjson.dumps({**chunk, **self._head}))
+        return raw if lone else encode(dumps({**chunk, **self._head}))
 
     def fail(self, failure: Failure) -> bytes:
-        try:
-            error = load_object(failure.body)
-        except Unreadable:
-            error = {}
-        if error.get("error"):
-            return encode(orjson.dumps(error))
-        message = failure.body.decode(errors="replace")[:2000]
-        return encode(openai_error(failure.status, message, "upstream_error"))
+        return encode(dumps(self._error_of(failure)))
+
+
+def _name(call: Json) -> str:
+    return string(mapping(call.get("function")).get("name"))
 
 
 def _message(draft: _Draft) -> Json:
     if draft.whole:
-        return {**mapping(draft.whole["choices"][0].get("message")), "role": "assistant"}
+        return {**mapping(objects(draft.whole["choices"])[0].get("message")), "role": "assistant"}
     message: Json = {"role": "assistant", "content": None if draft.calls else ""}
     for name, pieces in draft.texts.items():
         if (text := "".join(pieces)) or name == "reasoning_content":

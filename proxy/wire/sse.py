@@ -1,10 +1,13 @@
 """Server-sent events, framed in any way that the standard allows."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import msgspec
 
 KEEP_ALIVE = b": keep-alive\n\n"
 BOUNDARY = re.compile(rb"((?:\r\n|\n|\r(?!\n)){2})")
+BLANK_LINES = (b"\n\n", b"\n\r", b"\r\r")  # every boundary holds one of these
 
 
 class EventTooLarge(Exception):
@@ -19,18 +22,17 @@ class Event(NamedTuple):
 class Framer:
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
-        self._held: list[bytes] = []
-        self._size = 0
+        self._held = bytearray()
 
     def feed(self, chunk: bytes) -> list[Event]:
         if self._held:
-            self._held.append(chunk)
-            self._size += len(chunk)
-            if self._size > self._max_bytes:
+            recent = self._held[-3:] + chunk
+            self._held += chunk
+            if len(self._held) > self._max_bytes:
                 raise EventTooLarge(f"one stream event is over {self._max_bytes:,} bytes")
-            if b"\n" not in chunk and b"\r" not in chunk:
+            if not any(pair in recent for pair in BLANK_LINES):
                 return []
-            chunk = b"".join(self._held)
+            chunk = bytes(self._held)
         if b"\r" in chunk:
             # A final CR may be half of a CRLF.
             cut = len(chunk) - chunk.endswith(b"\r")
@@ -45,12 +47,12 @@ class Framer:
                 else _event(text + b"\n\n")
                 for text in pieces
             ]
-        self._held, self._size = [rest] if rest else [], len(rest)
+        self._held = bytearray(rest)
         return events
 
     def close(self) -> list[Event]:
         """The last event, if the stream ended without its blank line."""
-        rest = b"".join(self._held).rstrip()
+        rest = bytes(self._held).rstrip()
         return [_event(rest + b"\n\n")] if rest else []
 
 
@@ -60,5 +62,11 @@ def _event(raw: bytes) -> Event:
     return Event(raw, b"\n".join(data))
 
 
-def encode(data: bytes, name: str = "") -> bytes:
-    return (f"event: {name}\n".encode() if name else b"") + b"data: " + data + b"\n\n"
+def encode(data: bytes) -> bytes:
+    return b"data: " + data + b"\n\n"
+
+
+def named(value: dict[str, Any]) -> bytes:
+    """An event that has its `type` as its name."""
+    name = "".join(str(value.get("type", "")).split())
+    return f"event: {name}\n".encode() + encode(msgspec.json.encode(value))

@@ -1,14 +1,17 @@
-"""JSON as clients really send it, and the parts that all protocols describe alike."""
+"""JSON as clients really send it."""
 
 import json
-from typing import Any
+from collections.abc import Container, Mapping
+from typing import Any, TypeVar
 
 import orjson
 
-from engines.message import CHARACTERS_PER_TOKEN, IMAGE_TOKENS, Part, fingerprint
 from proxy.wire.protocol import Fields, Unreadable
 
 Json = dict[str, Any]
+T = TypeVar("T")
+
+ROLE_OUTPUT_TOKENS = 4096  # the least that a role call is given
 
 
 def loads(raw: bytes | str) -> Any:
@@ -21,6 +24,18 @@ def loads(raw: bytes | str) -> Any:
         return json.loads(json.dumps(json.loads(raw), ensure_ascii=False).encode(errors="replace"))
     except (ValueError, RecursionError) as error:
         raise Unreadable(f"not JSON: {error}") from None
+
+
+def dumps(value: object, sort: bool = False) -> bytes:
+    try:
+        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort else 0)
+    except orjson.JSONEncodeError:
+        pass
+    # orjson reads deeper nesting than it writes.
+    try:
+        return json.dumps(value, sort_keys=sort, separators=(",", ":")).encode()
+    except RecursionError:
+        raise Unreadable("JSON nested too deeply") from None
 
 
 def load_object(raw: bytes) -> Json:
@@ -46,7 +61,7 @@ def mapping(value: object) -> Json:
 def string(value: object) -> str:
     if value is None or isinstance(value, str):
         return value or ""
-    return orjson.dumps(value).decode()
+    return dumps(value).decode()
 
 
 def number(value: object) -> int:
@@ -59,18 +74,8 @@ def extended(array: bytes | None, items: list[Any]) -> bytes:
     return b"[" + b",".join(filter(None, [earlier, *map(orjson.dumps, items)])) + b"]"
 
 
-def image_part(source: object, call_id: str = "") -> Part:
-    name = fingerprint(orjson.dumps(source, option=orjson.OPT_SORT_KEYS)).hex()
-    return Part("image", call_id=call_id, name=name, opaque_tokens=IMAGE_TOKENS)
-
-
-def other_part(value: object, call_id: str = "") -> Part:
-    """Audio, a file or something newer: its bytes say little about its tokens."""
-    if isinstance(value, dict):
-        value = {key: item for key, item in value.items() if key != "cache_control"}
-    spelled = orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
-    tokens = min(int(len(spelled) / CHARACTERS_PER_TOKEN), 2 * IMAGE_TOKENS)
-    return Part("other", call_id=call_id, name=fingerprint(spelled).hex(), opaque_tokens=tokens)
+def without(values: Mapping[str, T], names: Container[str]) -> dict[str, T]:
+    return {name: value for name, value in values.items() if name not in names}
 
 
 def openai_error(status: int, message: str, code: str) -> bytes:

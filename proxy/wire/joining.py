@@ -1,0 +1,100 @@
+"""What joining rounds into one response takes on every protocol."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+
+from engines.message import Message
+from proxy.wire.protocol import Envelope, Failure, Reply, Round, Unreadable
+from proxy.wire.sse import Event
+from proxy.wire.values import Json, load_object, mapping, string
+
+ERROR_CHARACTERS = 2000
+
+
+class Joiner(Reply):
+    def __init__(
+        self,
+        envelope: Envelope,
+        hidden: frozenset[str],
+        write: Callable[[Json], Message],
+        error: Callable[[int, str, str], bytes],
+    ) -> None:
+        super().__init__(envelope, hidden)
+        self._write, self._error = write, error
+        self._rounds = 0  # those that ended well
+        self._hid = False  # whether any of them made a hidden call
+        self._started = False  # whether the client has had anything
+        self._opening: list[bytes] = []  # of the round in progress
+        self._last_opening: list[bytes] = []
+        self._failure: Failure | None = None
+        self._body = b""  # of the last round that came whole
+
+    @abstractmethod
+    def _take(self, value: Json, raw: bytes) -> bytes:
+        """`feed`, for an event that holds a JSON object."""
+
+    @abstractmethod
+    def _close(self) -> Round:
+        """End the round in progress. If it failed, keep nothing of it."""
+
+    def feed(self, event: Event) -> bytes:
+        if not event.data:
+            return event.raw if self._started else b""
+        try:
+            value = load_object(event.data)
+        except Unreadable:
+            return self._unread(event)
+        return self._take(value, event.raw)
+
+    def _unread(self, event: Event) -> bytes:
+        return self._open(event.raw)
+
+    def end_round(self) -> Round:
+        round = self._close()
+        if not round.failure:
+            self._rounds += 1
+            self._hid |= any(call.name in self.hidden for call in round.calls)
+            self._last_opening = self._opening
+        self._opening, self._failure, self.ended = [], None, False
+        return round
+
+    @property
+    def _untouched(self) -> bool:
+        return self._rounds == 1 and not self._hid
+
+    def _open(self, raw: bytes) -> bytes:
+        """Pass on an event that is no content, and so does not start the response."""
+        if self._started:
+            return raw
+        self._opening.append(raw)
+        return b""
+
+    def _send(self, raw: bytes) -> bytes:
+        if self._started:
+            return raw
+        self._started = True
+        return b"".join(self._opening) + raw
+
+    def _unsent_opening(self) -> bytes:
+        return b"" if self._started else b"".join(self._last_opening)
+
+    def _interrupted(self, cause: str = "before its end") -> Failure:
+        message = f"The upstream's reply stopped {cause}."
+        return Failure(502, self._error(502, message, "upstream_interrupted"))
+
+    def _reason(self, reason: str, calls: bool, for_calls: str, for_stop: str) -> str:
+        """Why the response ends, given whether the client has calls to answer."""
+        if calls and reason in (for_stop, "") and self.hidden:
+            return for_calls
+        return for_stop if not calls and reason == for_calls and not self._untouched else reason
+
+    def _error_of(self, failure: Failure) -> Json:
+        """The failure's body, if it has an `error` object; otherwise its text in such a body."""
+        try:
+            body = load_object(failure.body)
+        except Unreadable:
+            body = {}
+        if mapping(body.get("error")):
+            return body
+        text = string(body.get("error")) or failure.body.decode(errors="replace")
+        return load_object(self._error(failure.status, text[:ERROR_CHARACTERS], "upstream_error"))
