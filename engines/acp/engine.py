@@ -1,0 +1,131 @@
+"""The ACP engine: its tools, its nudges, and what it does when the model ignores them."""
+
+from collections.abc import Callable, Sequence
+from importlib.resources import files
+
+from pydantic import Field, ValidationError, model_validator
+
+from engines.acp import nudge
+from engines.acp.compress import Wanted, compress
+from engines.acp.compress import compress_range as compress_range
+from engines.acp.options import AcpOptions as AcpOptions
+from engines.acp.ranges import Layout
+from engines.acp.status import Query, report
+from engines.arguments import Arguments, Refusal, decoded, definitions, parse, problems, tool
+from engines.compaction import compact_by_model, compactible, rest, resting
+from engines.continuity.options import ContinuityOptions
+from engines.continuity.status import USUAL, anchors, budgets
+from engines.engine import Engine, Tool
+from engines.message import Part
+from engines.occasions import may_notify, may_reduce
+from engines.steps import Steps
+from engines.truncation import prunable, prune, truncate
+from engines.turn import Turn
+
+GUIDANCE = files(__package__).joinpath("guidance.txt").read_text("utf-8").strip()
+REFUSALS = "refused compressions"
+EMERGENCY = "emergency"
+
+
+class Call(Arguments):
+    example = '{"content": [{"startId": "m00012", "endId": "m00087", "summary": "…"}]}'
+    survives_a_cut = True
+    topic: str = ""
+    content: list[object] = Field(min_length=1, max_length=256)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _listed(cls, value: object) -> object:
+        if isinstance(value, list):
+            return {"content": value}
+        if not isinstance(value, dict):
+            return value
+        content = value.get("content") or (value if "summary" in value else None)
+        if isinstance(content, str):
+            content = decoded(content, partial=True)
+        return {**value, "content": [content] if isinstance(content, dict) else content}
+
+
+class Acp(Engine):
+    def __init__(self, options: AcpOptions, continuity: ContinuityOptions = USUAL) -> None:
+        self._options, self._continuity = options, continuity
+        defined = definitions(__package__)
+        runs = {"compress": self._compress, "acp_status": self._status}
+        self._tools = [tool(name, defined[name], run) for name, run in runs.items()]
+
+    def tools(self, engines: frozenset[str]) -> Sequence[Tool]:
+        return self._tools
+
+    def guidance(self, engines: frozenset[str], name: Callable[[str], str]) -> str:
+        if nudge.scheduled(engines):
+            return ""
+        compress, status = name("compress"), name("acp_status")
+        return GUIDANCE.format(compress=compress, status=status, rules=nudge.RULES)
+
+    def before(self, turn: Turn) -> Steps[None]:
+        options, scheduled = self._options, nudge.scheduled(turn.terms.engines)
+        pressure_at = self._pressure_at(turn)
+        if scheduled and turn.tokens < pressure_at:
+            return
+        plan = turn.view.plan
+        full = turn.tokens >= turn.terms.window * options.emergency_threshold
+        if full and not scheduled and may_reduce(turn):
+            yield from self._make_room(turn)
+        if may_notify(turn):
+            cut = turn.view.plan is not plan and turn.tokens >= pressure_at
+            nudge.act(turn, options, nudge.decide(turn, options, pressure_at, cut))
+
+    def _pressure_at(self, turn: Turn) -> int:
+        """With continuity on, this nudge also stands in for its notice."""
+        terms = turn.terms
+        at = int(terms.window * self._options.max_context_limit)
+        if "continuity" in terms.engines and terms.window_known:
+            return min(at, self._continuity.limits(terms.window).handoff_at)
+        return at
+
+    def _make_room(self, turn: Turn) -> Steps[None]:
+        options, terms = self._options, turn.terms
+        target = int(terms.window * options.emergency_target)
+        # Pruning that falls short would be repeated every few turns, each time breaking the cache.
+        if terms.gauge.tokens(turn.estimate - prunable(turn, options.pruning)) > target:
+            head = compactible(turn, terms.window // 10, Layout(turn, options).protected)
+            if head and not resting(turn):
+                block = yield from compact_by_model(turn, head, EMERGENCY)
+                if block is None:
+                    rest(turn)
+        # Without a summary, a digest at the window is better than cutting what is recent.
+        (prune if resting(turn) else truncate)(turn, target, EMERGENCY, options.pruning)
+
+    def _compress(self, turn: Turn, call: Part) -> Steps[str]:
+        yield from ()
+        options = self._options
+        if turn.scratch.get(REFUSALS, 0) >= options.max_refusals:
+            raise Refusal("too many failed attempts this turn. Go on with the task.")
+        try:
+            return compress(turn, options, *_ranges(parse(Call, call.text)))
+        except Refusal as refusal:
+            turn.scratch[REFUSALS] = turn.scratch.get(REFUSALS, 0) + 1
+            valid = Layout(turn, options).listing()
+            raise Refusal(f"{refusal}\nNothing has changed. Valid ranges:\n{valid}") from None
+
+    def _status(self, turn: Turn, call: Part) -> Steps[str]:
+        yield from ()
+        query = parse(Query, call.text)
+        decision = nudge.decide(turn, self._options, self._pressure_at(turn))
+        lines = [report(turn, Layout(turn, self._options), decision, query)]
+        if "continuity" in turn.terms.engines and query.scope is None:
+            lines += (budgets(turn, self._continuity), anchors(turn, self._continuity, query.limit))
+        return "\n".join(lines)
+
+
+def _ranges(call: Call) -> tuple[list[Wanted], list[str]]:
+    """One unreadable range does not cancel the others."""
+    ranges, errors = [], []
+    for number, item in enumerate(call.content, 1):
+        try:
+            wanted = Wanted.model_validate(item)
+        except ValidationError as error:
+            errors.append(f"range {number}: {problems(error)}. Expected {Call.example}")
+        else:
+            ranges.append(wanted.model_copy(update={"topic": wanted.topic or call.topic}))
+    return ranges, errors

@@ -1,0 +1,135 @@
+"""Whether to ask the model to compress, and in what words."""
+
+from importlib.resources import files
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from engines.acp.options import AcpOptions
+from engines.acp.ranges import Layout
+from engines.measure import breakdown
+from engines.occasions import plan_number
+from engines.records import Notice
+from engines.turn import Turn
+
+MARKS = "acp.marks"
+NUDGE, RULES, *TIER_RULES = (
+    files(__package__).joinpath(f"{name}.txt").read_text("utf-8").strip()
+    for name in ("nudge", "rules", "tier2", "tier3")
+)
+Urgency = Literal["advice", "pressure", "emergency"]
+DEMANDS: dict[Urgency, str] = {
+    "advice": "If you have finished with the material below, this is a good time to call",
+    "pressure": "It is nearly full. Before anything else, call",
+    "emergency": "Emergency: tool results are being cut to make room. Before anything else, call",
+}
+
+
+class Marks(Struct, frozen=True):
+    """The size of the view when it was first seen, and at the last nudges."""
+
+    baseline: int | None = None
+    nudged: int | None = None
+    tiers: dict[int, int] = {}
+
+
+class Decision(NamedTuple):
+    tier: int  # 0 for no nudge
+    reason: str
+    urgency: Urgency = "advice"
+
+
+def scheduled(engines: frozenset[str]) -> bool:
+    """Whether the scheduler does the routine rewriting."""
+    return "digest" in engines or "fold" in engines
+
+
+def forget_marks(turn: Turn) -> None:
+    if turn.latest(MARKS, Marks) not in (None, Marks()):
+        turn.note(MARKS, Marks())
+
+
+def decide(turn: Turn, options: AcpOptions, pressure_at: int, cut: bool = False) -> Decision:
+    """`cut` says that this request has just been truncated."""
+    tokens, window = turn.tokens, turn.terms.window
+    limits = options.thresholds(window)
+    if cut or tokens >= pressure_at:
+        sizes = _sizes(Layout(turn, options))
+        tier = max(sizes, key=sizes.__getitem__)
+        if sizes[tier] < max(limits.benefit, 1):
+            return Decision(0, f"under pressure, but less than {limits.benefit:,} tokens would go")
+        urgent = cut or tokens >= window * options.emergency_threshold
+        return Decision(tier, "under pressure", "emergency" if urgent else "pressure")
+    if scheduled(turn.terms.engines):
+        return Decision(0, "no pressure, and older messages are condensed automatically")
+
+    marks = _marks(turn, limits.growth)
+    since = marks.baseline if marks.nudged is None else marks.nudged
+    grown = 0 if since is None else tokens - since
+    arrived_large = since is None and tokens >= window * options.min_context_limit
+    if grown < limits.interval and not arrived_large:
+        return Decision(0, f"grown by {grown:,} of the {limits.interval:,} tokens between nudges")
+    layout = Layout(turn, options)
+    sizes = _sizes(layout)
+    if sizes[1] >= limits.growth:
+        return Decision(1, f"{sizes[1]:,} tokens can be compressed")
+    for tier, trigger in ((2, options.tier2_trigger), (3, options.tier3_trigger)):
+        heavy = sizes[tier] >= limits.growth * options.tier_factor
+        heaviest = all(sizes[tier] > sizes[lower] for lower in range(1, tier))
+        many = sizes[tier] and len(layout.summaries(tier - 1)) >= trigger
+        rested = tier not in marks.tiers or tokens - marks.tiers[tier] >= limits.interval
+        if rested and (many or (heavy and heaviest)):
+            return Decision(tier, f"tier-{tier - 1} summaries hold {sizes[tier]:,} tokens")
+    return Decision(0, f"only {sizes[1]:,} of {limits.growth:,} tokens can be compressed")
+
+
+def act(turn: Turn, options: AcpOptions, decision: Decision) -> None:
+    if not scheduled(turn.terms.engines):
+        tokens, marks = turn.tokens, _marks(turn, options.thresholds(turn.terms.window).growth)
+        if marks.baseline is None:
+            marks = replace(marks, baseline=tokens)
+        if decision.tier:
+            marks = replace(marks, nudged=tokens, tiers={**marks.tiers, decision.tier: tokens})
+        if marks != turn.latest(MARKS, Marks):
+            turn.note(MARKS, marks)
+    if decision.tier:
+        kind = f"nudge {decision.tier} {decision.urgency}"
+        turn.notify(kind, _text(turn, Layout(turn, options), decision, _in_view(turn, kind)))
+
+
+def _marks(turn: Turn, growth: int) -> Marks:
+    marks = turn.latest(MARKS, Marks) or Marks()
+    dropped = marks.baseline is not None and turn.tokens < marks.baseline - growth
+    return Marks(turn.tokens) if dropped else marks
+
+
+def _sizes(layout: Layout) -> dict[int, int]:
+    return {tier: sum(item.tokens for item in layout.ranges(tier)) for tier in (1, 2, 3)}
+
+
+def _in_view(turn: Turn, kind: str) -> bool:
+    entries, plan = turn.branch.entries, plan_number(turn)
+    return any(
+        isinstance(aside, Notice) and (aside.kind, aside.plan) == (kind, plan)
+        for position in turn.view.positions
+        for aside in turn.log.asides.get(entries[position].number, ())
+    )
+
+
+def _text(turn: Turn, layout: Layout, decision: Decision, again: bool) -> str:
+    tier, share = decision.tier, turn.tokens / turn.terms.window
+    opening = (
+        f"[Context notice, not from the user] This context holds {turn.tokens:,} tokens, "
+        f"{share:.0%} of its window. {DEMANDS[decision.urgency]} {turn.tool_name('compress')}."
+    )
+    # Nudges stay in the view, and under pressure one comes every turn.
+    if again and decision.urgency != "advice":
+        return f"{opening}\n{layout.listing(tier, 2)}"
+    return NUDGE.format(
+        opening=opening,
+        breakdown=breakdown(turn),
+        ranges=layout.listing(tier),
+        protected=layout.protections(layout.units),
+        rules=RULES if tier == 1 else TIER_RULES[tier - 2],
+    )

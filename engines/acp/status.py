@@ -1,0 +1,115 @@
+"""What `acp_status` says."""
+
+from typing import Literal, NamedTuple
+
+from pydantic import PositiveInt
+
+from engines.acp.nudge import Decision
+from engines.acp.ranges import Layout
+from engines.arguments import Arguments
+from engines.measure import breakdown, tools_at
+from engines.message import count_tokens
+from engines.records import Block
+from engines.summary import excerpt
+from engines.turn import Turn
+
+MOST_LISTED = 200
+
+
+class Query(Arguments):
+    example = '{} or {"scope": "uncompressed", "view": "messages", "tool": "…", "sort": "size"}'
+    scope: Literal["compressed", "uncompressed"] | None = None
+    view: Literal["ranges", "messages"] = "ranges"
+    tool: str = ""
+    sort: Literal["size", "time", "tool", "age"] = "size"
+    limit: PositiveInt = 30
+
+
+class _Row(NamedTuple):
+    text: str
+    tokens: int
+    position: int
+    time: float
+    tool: str = ""
+
+
+def report(turn: Turn, layout: Layout, decision: Decision, query: Query) -> str:
+    if query.scope == "compressed":
+        return _blocks(turn, layout, query)
+    if query.view == "messages" or query.tool:
+        return _messages(turn, layout, query)
+    ranges = (
+        f"Ranges that can be compressed:\n{layout.listing(1, min(query.limit, MOST_LISTED))}\n"
+        f"Protected: {layout.protections(layout.units)}."
+    )
+    if query.scope == "uncompressed":
+        return ranges
+    nudge = f"tier {decision.tier}" if decision.tier else "none"
+    return "\n".join((
+        f"This context holds {turn.tokens:,} of {turn.terms.window:,} tokens.",
+        breakdown(turn),
+        _blocks(turn, layout, query),
+        f"Nudge: {nudge} ({decision.reason}).",
+        ranges,
+    ))  # fmt: skip
+
+
+def _blocks(turn: Turn, layout: Layout, query: Query) -> str:
+    if not layout.blocks:
+        return "No blocks are in use."
+    rows = [
+        _Row(_block(turn, block, query.scope is not None), block.replaced_tokens, at, block.time)
+        for at, block in enumerate(layout.blocks)
+    ]
+    totals = (
+        f"Tier {tier}: {len(blocks)} blocks, {sum(count_tokens(b.text) for b in blocks):,} tokens."
+        for tier in (1, 2, 3)
+        if (blocks := layout.summaries(tier))
+    )
+    return "\n".join(("Blocks in use:", _table(rows, query), *totals))
+
+
+def _block(turn: Turn, block: Block, detailed: bool) -> str:
+    kind = f"tier {block.tier}" if block.kind == "summary" else block.kind
+    line = (
+        f"b{block.number} ({kind}): {block.stop - block.start} messages, "
+        f"{block.replaced_tokens:,} tokens in {count_tokens(block.text):,}"
+    )
+    if block.topic:
+        line += f', "{block.topic}"'
+    if detailed:
+        children = " ".join(f"b{number}" for number in block.children) or "none"
+        line += f"; {max(turn.now - block.time, 0) // 60:,.0f} minutes old; children: {children}"
+    return line
+
+
+def _messages(turn: Turn, layout: Layout, query: Query) -> str:
+    branch, sizes, rows = turn.branch, turn.view.sizes(), []
+    for unit in layout.units:
+        protection = layout.protected.get(unit.start)
+        for position in range(unit.start, unit.stop):
+            message = branch.messages[position]
+            names = tools_at(branch, position)
+            if query.tool and query.tool.lower() not in map(str.lower, names):
+                continue
+            tokens = message.tokens if unit.kept else sizes.get(position, 0)
+            text = (
+                f"{branch.ref(position)} {' '.join((message.role, *names))}: {tokens:,} tokens"
+                f"{f' (protected: {protection})' if protection else ''}, "
+                f'"{excerpt(message.text, 60)}"'
+            )
+            time = branch.entries[position].time
+            rows.append(_Row(text, tokens, position, time, " ".join(names)))
+    return f"Uncompressed messages:\n{_table(rows, query)}"
+
+
+def _table(rows: list[_Row], query: Query) -> str:
+    if query.sort == "size":
+        rows.sort(key=lambda row: -row.tokens)
+    elif query.sort == "tool":
+        rows.sort(key=lambda row: (row.tool, -row.tokens))
+    elif query.sort == "age":
+        rows.sort(key=lambda row: (row.time, row.position))
+    limit = min(query.limit, MOST_LISTED)
+    more = [f"({len(rows) - limit} more are not listed.)"] if len(rows) > limit else []
+    return "\n".join([*(f"- {row.text}" for row in rows[:limit]), *more]) or "- none"

@@ -1,0 +1,88 @@
+"""Replacing the head of the view with one summary, and what any such block must spare."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from engines.branch import Branch
+from engines.digest.standing import standing
+from engines.measure import units
+from engines.message import count_tokens
+from engines.records import Block
+from engines.steps import Steps
+from engines.summary import MIN_SOURCE_TOKENS, framed, summarise
+from engines.turn import Turn
+
+FAILURES = "compaction failures"
+REST_MESSAGES = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Compactible:
+    """The positions before `stop`, less those in `keep`."""
+
+    stop: int
+    keep: tuple[int, ...]
+    messages: int
+    tokens: int  # as they are sent, earlier blocks included
+    tail_tokens: int
+
+
+def spared(branch: Branch, start: int, stop: int) -> list[int]:
+    """Standing instructions and the request being answered stay verbatim."""
+    positions = standing(branch, start, stop)
+    latest = branch.latest_user()
+    while latest is not None and start <= latest < stop and branch.messages[latest].role == "user":
+        positions.append(latest)
+        latest -= 1
+    return positions
+
+
+def compactible(turn: Turn, tail_tokens: int, protected: Iterable[int] = ()) -> Compactible | None:
+    """The longest head that leaves this much of the tail, and always the newest unit."""
+    branch, view = turn.branch, turn.view
+    visible, tail, stop = units(turn), 0, len(branch)
+    while visible and (not tail or tail < tail_tokens):
+        unit = visible.pop()
+        tail, stop = tail + unit.tokens, unit.start
+    stop = next((cover.start for cover in view.covers if cover.start < stop < cover.stop), stop)
+    keep = (*spared(branch, 0, stop), *protected)
+    pinned = {at for at in view.positions if at < stop and branch.messages[at].pinned}.union(keep)
+    raw = [u for u in visible if u.stop <= stop and pinned.isdisjoint(range(u.start, u.stop))]
+    if sum(unit.tokens for unit in raw) < MIN_SOURCE_TOKENS:
+        return None
+    blocks = [turn.log.blocks[cover.block] for cover in view.covers if cover.stop <= stop]
+    tokens = sum(unit.tokens for unit in raw) + sum(count_tokens(block.text) for block in blocks)
+    messages = sum(unit.stop - unit.start for unit in raw) + len(blocks)
+    return Compactible(stop, keep, messages, tokens, view.tokens - tokens)
+
+
+def compact(turn: Turn, head: Compactible, summary: str, reason: str) -> Block | None:
+    """Rewrite with this summary in place of the head; None if that would save nothing."""
+    header = (
+        f"b{turn.next_block} stands for {turn.branch.span(0, head.stop)}. It is established "
+        "background, not a new request: build on it, and carry on from the messages after it."
+    )
+    text = framed("compacted-summary", header, summary)
+    if count_tokens(text) >= head.tokens:
+        return None
+    covers = turn.view.covers
+    children = [cover.block for cover in covers if cover.stop <= head.stop]
+    block = turn.add_block("compaction", text, 0, head.stop, topic="Compaction", children=children)
+    later = [cover for cover in covers if cover.stop > head.stop]
+    turn.rewrite(reason, [turn.cover(block, head.keep), *later])
+    return block
+
+
+def compact_by_model(turn: Turn, head: Compactible, reason: str) -> Steps[Block | None]:
+    summary = yield from summarise(turn, 0, head.stop)
+    return None if summary is None else compact(turn, head, summary, reason)
+
+
+def resting(turn: Turn) -> bool:
+    """After a failure that nobody asked for, the agent is not held up again on every turn."""
+    failed_at = turn.memo.get(FAILURES)
+    return isinstance(failed_at, int) and 0 <= len(turn.branch) - failed_at < REST_MESSAGES
+
+
+def rest(turn: Turn) -> None:
+    turn.memo[FAILURES] = len(turn.branch)

@@ -1,0 +1,1 @@
+"""Checkpoints, rollover and compaction, for agents that live for days."""

@@ -1,0 +1,111 @@
+"""The continuity engine: the agent manages its context, and the proxy steps in at the limit."""
+
+from collections.abc import Callable, Sequence
+from importlib.resources import files
+
+from pydantic import Field, PositiveInt
+
+from engines.arguments import Arguments, Refusal, definitions, parse, tool
+from engines.compaction import compact, compact_by_model, compactible
+from engines.continuity import pressure, status
+from engines.continuity.gate import gate
+from engines.continuity.options import ContinuityOptions as ContinuityOptions
+from engines.continuity.rollover import MAX_CHARACTERS, Handoff, Naming, checkpoint, roll_over
+from engines.continuity.status import continuity_status as continuity_status
+from engines.engine import Engine, Tool
+from engines.measure import breakdown
+from engines.message import Part, count_tokens
+from engines.occasions import may_notify, may_reduce, require_change
+from engines.steps import Steps
+from engines.turn import Turn
+
+GUIDANCE = files(__package__).joinpath("guidance.txt").read_text("utf-8").strip()
+
+
+class Compacting(Arguments):
+    example = '{"summary": "optional"}'
+    summary: str = Field("", max_length=MAX_CHARACTERS)
+
+
+class Listing(Arguments):
+    example = '{"limit": 12}'
+    limit: PositiveInt = status.LISTED
+
+
+class Continuity(Engine):
+    def __init__(self, options: ContinuityOptions) -> None:
+        self._options = options
+        defined = definitions(__package__)
+        runs = {
+            "context_checkpoint": self._checkpoint,
+            "context_rollover": self._rollover,
+            "context_compact": self._compact,
+            "context_status": self._status,
+        }
+        self._tools = [tool(name, defined[name], run) for name, run in runs.items()]
+
+    def tools(self, engines: frozenset[str]) -> Sequence[Tool]:
+        # ACP's `compress` and `acp_status` do the jobs of the last two.
+        return self._tools[:2] if "acp" in engines else self._tools
+
+    def guidance(self, engines: frozenset[str], name: Callable[[str], str]) -> str:
+        return GUIDANCE.format(
+            checkpoint=name("context_checkpoint"), rollover=name("context_rollover")
+        )
+
+    def before(self, turn: Turn) -> Steps[None]:
+        if not turn.terms.window_known:
+            return
+        limits = self._options.limits(turn.terms.window)
+        if turn.tokens >= limits.hard_limit:
+            if may_reduce(turn):
+                yield from pressure.reduce(turn, self._options, limits)
+            return
+        if self._options.gate and turn.tokens >= limits.gate_tokens and may_notify(turn):
+            yield from gate(turn, self._options)
+        due = turn.tokens >= limits.handoff_at and "acp" not in turn.terms.engines
+        if due and may_notify(turn) and not pressure.notified(turn):
+            pressure.notify(turn, limits)
+
+    def _checkpoint(self, turn: Turn, call: Part) -> Steps[str]:
+        yield from ()
+        mark = checkpoint(turn, call.call_id, parse(Naming, call.text).name)
+        return f'Checkpoint "{mark.name}" is marked. checkpointRef: {mark.ref}'
+
+    def _rollover(self, turn: Turn, call: Part) -> Steps[str]:
+        yield from ()
+        asked, pressed = parse(Handoff, call.text), pressure.notified(turn)
+        stop = len(turn.branch)
+        done = roll_over(turn, self._options, asked, "pressure" if pressed else "model", stop)
+        mode = f"back to {done.checkpoint}" if done.checkpoint else "fresh"
+        return f"Rolled over ({mode}). Carry on from the handoff, b{done.handoff}."
+
+    def _compact(self, turn: Turn, call: Part) -> Steps[str]:
+        summary = parse(Compacting, call.text).summary
+        require_change(turn)
+        tail = self._options.limits(turn.terms.window).tail_tokens
+        head = compactible(turn, tail)
+        if head is None:
+            return f"status: nothing. The newest {tail:,} tokens stay, and little else is left."
+        if not summary:
+            block = yield from compact_by_model(turn, head, "compact")
+            if block is None:
+                raise Refusal(
+                    "no usable summary could be written, and the context is unchanged. "
+                    "Call again with a summary of your own."
+                )
+        elif (block := compact(turn, head, summary, "compact")) is None:
+            raise Refusal(
+                f"the summary ({count_tokens(summary):,} tokens and a header) is not smaller than "
+                f"the {head.tokens:,} it would replace. The context is unchanged."
+            )
+        return (
+            f"status: compacted into b{block.number}; replaced {head.messages} messages; "
+            f"replacedTokens {head.tokens:,}; usageTokens {turn.tokens:,}. Carry on."
+        )
+
+    def _status(self, turn: Turn, call: Part) -> Steps[str]:
+        yield from ()
+        limit, options = parse(Listing, call.text).limit, self._options
+        budgets, anchors = status.budgets(turn, options), status.anchors(turn, options, limit)
+        return "\n".join((budgets, breakdown(turn), status.reclaimable(turn, options), anchors))

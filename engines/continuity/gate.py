@@ -1,0 +1,87 @@
+"""After a long pause, an unrelated request starts a new generation."""
+
+import re
+from contextlib import suppress
+from importlib.resources import files
+
+import orjson
+from msgspec import Struct
+
+from engines.arguments import Refusal, parse
+from engines.continuity.options import ContinuityOptions
+from engines.continuity.rollover import MAX_CHARACTERS, Handoff, roll_over
+from engines.steps import Answer, Ask, Steps, ask
+from engines.summary import consult
+from engines.turn import Turn
+
+JUDGE, HANDOFF = (
+    files(__package__).joinpath(name).read_text("utf-8") for name in ("judge.txt", "handoff.txt")
+)
+GATE = "continuity.gate"
+NUMBER = re.compile(r"-?(?:\d+\.?\d*|\.\d+)%?")
+EARLIER_INPUTS, JUDGED_CHARACTERS, QUOTED_CHARACTERS = 5, 2000, 4000
+
+
+class Verdict(Struct, frozen=True):
+    outcome: str  # unrelated, related, undecided, malformed or failed
+    probability: float | None = None
+
+
+def gate(turn: Turn, options: ContinuityOptions) -> Steps[None]:
+    start = _input_after_gap(turn, options.gate_seconds)
+    if start is None:
+        return
+    messages = turn.branch.messages
+    new = "\n".join(message.prose for message in messages[start:] if message.role == "user").strip()
+    judged = next(turn.notes(GATE, Verdict), None)
+    if not new or (judged and judged[0].at == turn.branch.tip.number):
+        return
+    earlier = [message for message in messages[:start] if message.role == "user"][-EARLIER_INPUTS:]
+    question = JUDGE.format(
+        earlier="\n".join(_quoted(message.prose, JUDGED_CHARACTERS) for message in earlier),
+        new=_quoted(new, JUDGED_CHARACTERS),
+    )
+    answer = yield from ask(Ask("judge", question, seconds=options.judge_seconds))
+    verdict = _verdict(answer, options)
+    turn.note(GATE, verdict)
+    if verdict.outcome == "unrelated":
+        instruction = HANDOFF.format(new=_quoted(new, QUOTED_CHARACTERS))
+        written = yield from consult(turn, start, instruction)
+        with suppress(Refusal):
+            roll_over(turn, options, _handoff(written), "pressure", start)
+
+
+def _input_after_gap(turn: Turn, seconds: float) -> int | None:
+    """Where the user's new input starts, if it follows a final reply by this long."""
+    messages, start = turn.branch.messages, len(turn.branch)
+    while start and messages[start - 1].role in ("user", "system"):
+        start -= 1
+    if not 0 < start < len(messages):
+        return None
+    reply = messages[start - 1]
+    final = reply.role == "assistant" and not reply.calls
+    return start if final and turn.now - turn.branch.entries[start - 1].time >= seconds else None
+
+
+def _verdict(answer: Answer, options: ContinuityOptions) -> Verdict:
+    if answer.error or answer.truncated:
+        return Verdict("failed")
+    numbers = NUMBER.findall(answer.text)
+    if len(numbers) != 1 or "%" in numbers[0] or not 0 <= (probability := float(numbers[0])) <= 1:
+        return Verdict("malformed")
+    if probability <= options.gate_unrelated:
+        return Verdict("unrelated", probability)
+    return Verdict("related" if probability >= options.gate_related else "undecided", probability)
+
+
+def _handoff(answer: Answer) -> Handoff:
+    """The model can see its tools, so it may call the rollover instead of writing prose."""
+    if answer.arguments:
+        return parse(Handoff, answer.arguments[0])
+    if answer.error or answer.truncated or not 0 < len(answer.text.strip()) <= MAX_CHARACTERS:
+        raise Refusal("no usable handoff came")
+    return Handoff(handoff=answer.text)
+
+
+def _quoted(text: str, characters: int) -> str:
+    return orjson.dumps(text[:characters]).decode()

@@ -1,0 +1,143 @@
+"""Generations and checkpoints, read from a branch's notes, and the one rule for returning."""
+
+from bisect import bisect_right
+from typing import Literal
+
+from msgspec import Struct
+
+from engines.continuity.options import ContinuityOptions
+from engines.records import Note
+from engines.turn import Turn
+from engines.view import View
+
+MARK, ROLLOVER = "continuity.checkpoint", "continuity.rollover"
+Trigger = Literal["model", "pressure"]
+Standing = Literal["current", "prior", "archived"]
+
+
+class Mark(Struct, frozen=True):
+    """A checkpoint as it is stored."""
+
+    ref: str
+    name: str
+    generation: int
+    plan: int
+    mixed: bool  # it ends with the results of the client's calls in the same reply
+
+
+class Rollover(Struct, frozen=True):
+    parent: int
+    handoff: int  # the block
+    trigger: Trigger
+    checkpoint: str = ""
+    inherited: int | None = None  # for a return, the position at which it leaves its parent
+
+
+class Generation(Struct, frozen=True):
+    number: int  # from 1, along the branch
+    start: int  # the position of its first own message
+    time: float
+    standing: Standing
+    rollover: Rollover | None  # what began it
+
+
+class Checkpoint(Struct, frozen=True):
+    ref: str
+    name: str
+    generation: int
+    time: float
+    stop: int  # a return keeps the positions before this
+    plan: int
+    retained_tokens: int | None
+    discarded_tokens: int | None
+    reason: str  # why it cannot be returned to; empty if it can
+
+    @property
+    def restorable(self) -> bool:
+        return not self.reason
+
+
+class Lineage:
+    def __init__(self, turn: Turn, options: ContinuityOptions) -> None:
+        self._turn, self._options = turn, options
+        self._views: dict[int, View] = {}
+        rollovers = list(turn.notes(ROLLOVER, Rollover))[::-1]
+        self.current = len(rollovers) + 1
+        # The active lineage, newest first, with the position at which each member was left.
+        self._left = {self.current: len(turn.branch)}
+        number = self.current
+        while number > 1:
+            step = rollovers[number - 2][1]
+            number = step.parent
+            self._left[number] = len(turn.branch) if step.inherited is None else step.inherited
+        began = turn.branch.entries[0].time if turn.branch.entries else turn.now
+        self.generations = [Generation(1, 0, began, self._standing(1), None)]
+        for number, (note, step) in enumerate(rollovers, 2):
+            start = turn.log.blocks[step.handoff].stop
+            self.generations.append(
+                Generation(number, start, note.time, self._standing(number), step)
+            )
+        found = (self._checkpoint(note, mark) for note, mark in turn.notes(MARK, Mark))
+        self.checkpoints = [checkpoint for checkpoint in found if checkpoint]  # newest first
+
+    def generation_at(self, position: int) -> int:
+        return bisect_right(self.generations, position, key=lambda generation: generation.start)
+
+    def standing_at(self, position: int) -> Standing:
+        number = self.generation_at(position)
+        return self._standing(number) if position < self._left.get(number, 0) else "archived"
+
+    def view_of(self, plan: int) -> View:
+        """The whole branch under an earlier plan."""
+        if plan not in self._views:
+            log = self._turn.log
+            chosen = log.plans[plan - 1] if plan else None
+            self._views[plan] = self._turn.viewer.view(log, self._turn.branch, chosen)
+        return self._views[plan]
+
+    def anchor(self, position: int) -> Checkpoint | None:
+        """The nearest checkpoint that can be returned to and has this message in its view."""
+        later = (c for c in reversed(self.checkpoints) if c.restorable and position < c.stop)
+        return next((c for c in later if not self.view_of(c.plan).cover(position)), None)
+
+    def _standing(self, number: int) -> Standing:
+        if number == self.current:
+            return "current"
+        return "prior" if number in self._left else "archived"
+
+    def _checkpoint(self, note: Note, mark: Mark) -> Checkpoint | None:
+        turn = self._turn
+        stop = turn.log.entries[note.at].position + 1
+        if mark.mixed:
+            if stop == len(turn.branch):
+                return None
+            stop = turn.branch.unit_stop(stop)
+        retained = discarded = None
+        reason = self._out_of_reach(mark, stop)
+        if not reason and (view := self.view_of(mark.plan)).outdated:
+            reason = "the client has since changed its messages, so it cannot be measured"
+        if not reason:
+            sent = sum(size for at, size in view.sizes().items() if at < stop)
+            retained = turn.terms.gauge.tokens(turn.head_tokens + sent)
+            discarded = max(turn.tokens - retained * (mark.generation == self.current), 0)
+            if retained >= self._options.limits(turn.terms.window).handoff_at:
+                reason = "what it retains would already be due for compaction"
+            elif not discarded:
+                reason = "returning would not make the context smaller"
+        return Checkpoint(
+            mark.ref, mark.name, mark.generation, note.time, stop, mark.plan, retained, discarded,
+            reason,
+        )  # fmt: skip
+
+    def _out_of_reach(self, mark: Mark, stop: int) -> str:
+        if stop == len(self._turn.branch):
+            return "it is the head, so returning would discard nothing"
+        if stop > self._left.get(mark.generation, 0):
+            return "an earlier return abandoned it; its messages can still be searched"
+        if list(self._left).index(mark.generation) > self._options.max_ancestors:
+            return f"it is more than {self._options.max_ancestors} generations back"
+        return ""
+
+
+def current_generation(turn: Turn) -> int:
+    return 1 + sum(1 for _ in turn.notes(ROLLOVER, Rollover))

@@ -1,0 +1,57 @@
+"""The notice at `handoffAt`, and the forced reduction at the hard limit."""
+
+from importlib.resources import files
+
+from engines.compaction import compact_by_model, compactible, rest, resting
+from engines.continuity.options import ContinuityOptions, Limits
+from engines.steps import Steps
+from engines.summary import excerpt
+from engines.truncation import prunable, prune
+from engines.turn import Turn
+
+NOTICE = files(__package__).joinpath("notice.txt").read_text("utf-8").strip()
+NOTIFIED = "continuity.notified"
+REASON = "hard limit"
+PRUNING_SUFFICES = 0.6  # of `handoffAt`
+
+
+def notified(turn: Turn) -> bool:
+    return turn.latest(NOTIFIED, int) == _context(turn)
+
+
+def notify(turn: Turn, limits: Limits) -> None:
+    latest = turn.branch.latest_user()
+    request = "" if latest is None else excerpt(turn.branch.messages[latest].prose, 200)
+    text = NOTICE.format(
+        usage=turn.tokens,
+        handoff_at=limits.handoff_at,
+        hard_limit=limits.hard_limit,
+        request=request,
+        compact=turn.tool_name("context_compact"),
+        rollover=turn.tool_name("context_rollover"),
+    )
+    turn.notify("handoff", text)
+    turn.note(NOTIFIED, _context(turn))
+
+
+def reduce(turn: Turn, options: ContinuityOptions, limits: Limits) -> Steps[None]:
+    # Pruning breaks the cache that a summary is read from, so it goes first only if it suffices.
+    pruned = turn.terms.gauge.tokens(turn.estimate - prunable(turn, options.pruning))
+    if pruned <= limits.handoff_at * PRUNING_SUFFICES:
+        prune(turn, 0, REASON, options.pruning)
+        return
+    if resting(turn):
+        return
+    for _ in range(2):
+        if head := compactible(turn, 0):
+            yield from compact_by_model(turn, head, REASON)
+        if turn.tokens >= limits.hard_limit:
+            prune(turn, 0, REASON, options.pruning)
+        if turn.tokens < limits.hard_limit:
+            return
+    rest(turn)
+
+
+def _context(turn: Turn) -> int:
+    """Any new block makes a new context; a trim does not."""
+    return max((cover.block for cover in turn.view.covers), default=0)

@@ -1,0 +1,131 @@
+"""Marking a checkpoint, and starting the next generation: afresh, or from a checkpoint.
+
+A handoff covers only what its author has read. So when client calls share the round, they and
+their results follow the handoff, and nothing has to wait for them.
+"""
+
+from typing import Annotated
+
+from pydantic import ConfigDict, Field
+
+from engines.arguments import Arguments, Refusal, Words
+from engines.compaction import spared
+from engines.continuity.lineage import (
+    MARK,
+    ROLLOVER,
+    Checkpoint,
+    Lineage,
+    Mark,
+    Rollover,
+    Trigger,
+    current_generation,
+)
+from engines.continuity.options import ContinuityOptions
+from engines.message import count_tokens, fingerprint
+from engines.occasions import plan_number, require_change
+from engines.records import Plan
+from engines.summary import excerpt, framed
+from engines.turn import Turn
+
+MAX_CHARACTERS = 32_768
+
+
+class Naming(Arguments):
+    example = '{"name": "what this point is"}'
+    name: Words
+
+
+class RelatedFile(Arguments):
+    path: Annotated[Words, Field(max_length=1024)]
+    reason: Annotated[Words, Field(max_length=1024)]
+
+
+class Handoff(Arguments):
+    # A misspelt `checkpointRef` must not become a fresh start.
+    model_config = ConfigDict(extra="forbid")
+    example = (
+        '{"handoff": "…", "checkpointRef": "optional", '
+        '"relatedFiles": [{"path": "…", "reason": "…"}]}'
+    )
+    handoff: Annotated[Words, Field(max_length=MAX_CHARACTERS)]
+    checkpoint_ref: Words | None = None
+    related_files: list[RelatedFile] = Field([], max_length=32)
+
+
+def checkpoint(turn: Turn, call_id: str, name: str) -> Mark:
+    require_change(turn)
+    # Providers repeat call ids, so the place in the history goes into the ref too.
+    seed = "\0".join((turn.session, call_id, name)).encode() + turn.branch.tip.chain
+    ref = "cp-" + fingerprint(seed)[:5].hex()
+    if known := next((mark for _, mark in turn.notes(MARK, Mark) if mark.ref == ref), None):
+        return known
+    mark = Mark(ref, excerpt(name, 120), current_generation(turn), plan_number(turn), turn.mixed)
+    turn.note(MARK, mark)
+    return mark
+
+
+def roll_over(
+    turn: Turn, options: ContinuityOptions, asked: Handoff, trigger: Trigger, stop: int
+) -> Rollover:
+    """Put the handoff in place of the positions before `stop`, or those after a checkpoint."""
+    require_change(turn)
+    lineage = Lineage(turn, options)
+    if lineage.generations[-1].start >= stop:
+        raise Refusal("the rollover has already happened. Carry on from the handoff above.")
+    target = _target(turn, lineage, asked.checkpoint_ref) if asked.checkpoint_ref else None
+    start = target.stop if target else 0
+    text = _text(turn, asked, trigger, lineage.current, target, stop)
+    if target and count_tokens(text) >= (target.discarded_tokens or 0):
+        raise Refusal(
+            f"returning to {target.ref} would discard {target.discarded_tokens:,} tokens, no more "
+            "than the handoff adds. Carry on in this context."
+        )
+    children = [cover.block for cover in turn.view.covers if cover.start >= start]
+    topic = f"Handoff to generation {lineage.current + 1}"
+    block = turn.add_block("handoff", text, start, stop, topic=topic, children=children)
+    cover = turn.cover(block, spared(turn.branch, start, stop))
+    if target:
+        earlier = lineage.view_of(target.plan)
+        covers, trims = (*earlier.covers, cover), earlier.plan.trims if earlier.plan else ()
+        number, at = len(turn.log.plans) + 1, turn.branch.tip.number
+        turn.log.add(Plan(number, at, covers, trims, "return", turn.now))
+        rollover = Rollover(target.generation, block.number, trigger, target.ref, start)
+    else:
+        turn.rewrite("rollover", [cover])
+        rollover = Rollover(lineage.current, block.number, trigger)
+    turn.note(ROLLOVER, rollover)
+    return rollover
+
+
+def _target(turn: Turn, lineage: Lineage, ref: str) -> Checkpoint:
+    found = next((c for c in lineage.checkpoints if c.ref == ref.lower()), None)
+    if found and found.restorable:
+        return found
+    cause = (
+        f"cannot be returned to: {found.reason}" if found else "is no checkpoint of this history"
+    )
+    choices = [f'{c.ref} "{c.name}"' for c in lineage.checkpoints if c.restorable][:8]
+    raise Refusal(
+        f'"{excerpt(ref)}" {cause}. Restorable: {", ".join(choices) or "none"}. '
+        "Leave checkpointRef out to start from the handoff alone."
+    )
+
+
+def _text(
+    turn: Turn,
+    asked: Handoff,
+    trigger: Trigger,
+    previous: int,
+    target: Checkpoint | None,
+    stop: int,
+) -> str:
+    span = turn.branch.span(target.stop if target else 0, stop)
+    lines = [
+        f"You are the same agent, now in generation {previous + 1}: the rollover is done. You "
+        f"wrote this handoff (b{turn.next_block}) in generation {previous}, and it stands for "
+        f"{span}. It is history, not a new request. Trigger: {trigger}.",
+        *([f'Returned to checkpoint {target.ref} "{target.name}".'] if target else ()),
+        *(f"Related file: {file.path} ({file.reason})" for file in asked.related_files),
+        "No file, commit, job or remote call was undone. Check their state before relying on it.",
+    ]
+    return framed("handoff", "\n".join(lines), asked.handoff)

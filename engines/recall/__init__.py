@@ -1,0 +1,1 @@
+"""Search and retrieval of whatever the view leaves out."""
