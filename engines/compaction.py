@@ -14,6 +14,8 @@ from engines.turn import Turn
 
 FAILURES = "compaction failures"
 REST_MESSAGES = 20
+REQUEST_MESSAGES = 4
+STANDING_SHARE = 0.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,13 +29,37 @@ class Compactible:
     tail_tokens: int
 
 
-def spared(branch: Branch, start: int, stop: int) -> list[int]:
-    """Standing instructions and the request being answered stay verbatim."""
-    positions = standing(branch, start, stop)
+def request(branch: Branch) -> range:
+    """The latest user message, with any that the client sent just before it."""
     latest = branch.latest_user()
-    while latest is not None and start <= latest < stop and branch.messages[latest].role == "user":
-        positions.append(latest)
-        latest -= 1
+    start = stop = 0 if latest is None else latest + 1
+    while start and branch.messages[start - 1].role == "user":
+        start -= 1
+    return range(max(start, stop - REQUEST_MESSAGES), stop)
+
+
+def spared(turn: Turn, spans: Iterable[range]) -> list[int]:
+    """What stays verbatim in these spans: the request, and standing instructions.
+
+    The instructions get a share of the window, or an agent that lives for days would fill it with
+    them. What tools loaded gives way first, the oldest first, and a repeat counts once.
+    """
+    branch, asked = turn.branch, request(turn.branch)
+    positions, found = list[int](), list[int]()
+    for span in spans:
+        positions += (at for at in asked if at in span)
+        found += standing(branch, span.start, span.stop)
+    loaded = [at for at in reversed(found) if branch.messages[at].results]
+    room, seen = turn.terms.window * STANDING_SHARE, set[bytes]()
+    for at in (*(at for at in found if not branch.messages[at].results), *loaded):
+        key, size = (
+            branch.messages[at].key,
+            branch.tokens(branch.unit_start(at), branch.unit_stop(at)),
+        )
+        if key not in seen and size <= room:
+            seen.add(key)
+            positions.append(at)
+            room -= size
     return positions
 
 
@@ -45,7 +71,7 @@ def compactible(turn: Turn, tail_tokens: int, protected: Iterable[int] = ()) -> 
         unit = visible.pop()
         tail, stop = tail + unit.tokens, unit.start
     stop = next((cover.start for cover in view.covers if cover.start < stop < cover.stop), stop)
-    keep = (*spared(branch, 0, stop), *protected)
+    keep = (*spared(turn, [range(stop)]), *protected)
     pinned = {at for at in view.positions if at < stop and branch.messages[at].pinned}.union(keep)
     raw = [u for u in visible if u.stop <= stop and pinned.isdisjoint(range(u.start, u.stop))]
     if sum(unit.tokens for unit in raw) < MIN_SOURCE_TOKENS:

@@ -87,12 +87,11 @@ class Acp(Engine):
         options, terms = self._options, turn.terms
         target = int(terms.window * options.emergency_target)
         # Pruning that falls short would be repeated every few turns, each time breaking the cache.
-        if terms.gauge.tokens(turn.estimate - prunable(turn, options.pruning)) > target:
+        pruned = terms.gauge.tokens(turn.estimate - prunable(turn, options.pruning))
+        if pruned > target and not resting(turn):
             head = compactible(turn, terms.window // 10, Layout(turn, options).protected)
-            if head and not resting(turn):
-                block = yield from compact_by_model(turn, head, EMERGENCY)
-                if block is None:
-                    rest(turn)
+            if head and (yield from compact_by_model(turn, head, EMERGENCY)) is None:
+                rest(turn)
         # Without a summary, a digest at the window is better than cutting what is recent.
         (prune if resting(turn) else truncate)(turn, target, EMERGENCY, options.pruning)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from engines.acp.options import AcpOptions
-from engines.compaction import spared
+from engines.compaction import request, spared
 from engines.measure import Unit, tool_tokens, units
 from engines.message import count_tokens
 from engines.records import Block
@@ -65,15 +65,15 @@ class Layout:
         """Where several reasons hold, the last one yielded is given."""
         branch, options = self._turn.branch, self._options
         yield from ((unit.start, RECENT) for unit in self._recent())
-        standing = set(spared(branch, 0, len(branch)))
+        standing = set(spared(self._turn, (range(unit.start, unit.stop) for unit in self.units)))
+        asked = request(branch)
         opening = next((at for at, e in enumerate(branch.entries) if e.role == "assistant"), 0)
         for unit in self.units:
             span = range(unit.start, unit.stop)
             if unit.start < opening:
                 yield unit.start, "the opening request"
             elif any(at in standing or branch.messages[at].pinned for at in span):
-                user = branch.messages[unit.start].role == "user"
-                yield unit.start, REQUEST if user else "standing instructions"
+                yield unit.start, REQUEST if unit.start in asked else "standing instructions"
             elif any(_named(name, options.protected_tools) for name in unit.tools):
                 yield unit.start, "a protected tool"
         newest = {name: unit.start for unit in self.units for name in unit.tools}

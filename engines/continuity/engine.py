@@ -24,7 +24,7 @@ GUIDANCE = files(__package__).joinpath("guidance.txt").read_text("utf-8").strip(
 
 class Compacting(Arguments):
     example = '{"summary": "optional"}'
-    summary: str = Field("", max_length=MAX_CHARACTERS)
+    summary: str = Field(default="", max_length=MAX_CHARACTERS)
 
 
 class Listing(Arguments):

@@ -35,8 +35,8 @@ class ContinuityOptions(Options):
     gate: bool = False
     gate_tokens: NonNegativeInt = 128_000
     gate_seconds: NonNegativeFloat = 1800
-    gate_unrelated: float = Field(0.4, ge=0, le=1)
-    gate_related: float = Field(0.6, ge=0, le=1)
+    gate_unrelated: float = Field(default=0.4, ge=0, le=1)
+    gate_related: float = Field(default=0.6, ge=0, le=1)
     judge_seconds: PositiveFloat = 5
 
     def limits(self, window: int) -> Limits:

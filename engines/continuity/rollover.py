@@ -49,7 +49,7 @@ class Handoff(Arguments):
     )
     handoff: Annotated[Words, Field(max_length=MAX_CHARACTERS)]
     checkpoint_ref: Words | None = None
-    related_files: list[RelatedFile] = Field([], max_length=32)
+    related_files: list[RelatedFile] = Field(default=[], max_length=32)
 
 
 def checkpoint(turn: Turn, call_id: str, name: str) -> Mark:
@@ -83,7 +83,7 @@ def roll_over(
     children = [cover.block for cover in turn.view.covers if cover.start >= start]
     topic = f"Handoff to generation {lineage.current + 1}"
     block = turn.add_block("handoff", text, start, stop, topic=topic, children=children)
-    cover = turn.cover(block, spared(turn.branch, start, stop))
+    cover = turn.cover(block, spared(turn, [range(start, stop)]))
     if target:
         earlier = lineage.view_of(target.plan)
         covers, trims = (*earlier.covers, cover), earlier.plan.trims if earlier.plan else ()

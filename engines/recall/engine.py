@@ -36,7 +36,7 @@ class RecallOptions(Options):
     page_characters: PositiveInt = PAGE_CHARACTERS
     hits: PositiveInt = 5
     max_hits: PositiveInt = 20
-    fill_limit: float = Field(0.95, gt=0, le=1)  # of the window, for what is brought back
+    fill_limit: float = Field(default=0.95, gt=0, le=1)  # of the window, for what is brought back
 
 
 def _moment(value: object) -> float | None:

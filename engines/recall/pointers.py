@@ -13,7 +13,8 @@ from engines.truncation import ends
 from engines.turn import Turn
 
 POINTER = re.compile(
-    r"unchanged since (?:your |the )?last read|(?:refer to|see) th(?:at|e) earlier (?:tool.)?result",
+    r"unchanged since (?:your |the )?last read"
+    r"|(?:refer to|see) th(?:at|e) earlier (?:tool.)?result",
     re.IGNORECASE,
 )
 OPENING_CHARACTERS = 160
