@@ -120,6 +120,8 @@ class Request:
     written: int = 0  # Messages: of those, written to the cache
     output: int = 0
     dropped: list[str] = field(default_factory=list)  # Messages: where `drop_block` took thinking
+    binding: str = ""  # Messages: what a thinking block of its reply is bound to
+    items: list = field(default_factory=list)  # Responses: the input, with any stored history
     rejected: Rejected | None = None
     answer: Answer | None = None
     abandoned: asyncio.Event = field(default_factory=asyncio.Event)  # the caller hung up

@@ -148,7 +148,7 @@ class Upstream:
             return await self._answer(http, request, dialect, step)
         if not (step.in_stream and request.stream):
             return web.json_response(dialect.error(step), status=step.status, headers=step.headers)
-        whole = self._whole(request, dialect, Answer())
+        whole = self.whole(request, dialect, Answer())
         events = dialect.stream(request, whole).opening
         events.append(dialect.stream_error(step, whole, len(events)))
         return web.Response(body=b"".join(events), content_type="text/event-stream")
@@ -181,7 +181,7 @@ class Upstream:
         text = f"This is reply number {self._replies + 1} from the mock upstream's model."
         return Answer(text, reasoning=reasoning)
 
-    def _whole(self, request, dialect, answer):
+    def whole(self, request, dialect, answer):
         self._replies += 1
         made = enumerate(answer.calls)
         calls = [replace(call, id=call.id or f"call_{self._replies}_{at}") for at, call in made]
@@ -194,7 +194,7 @@ class Upstream:
         return dialect.whole(request, answer, self._replies)
 
     async def _answer(self, http, request, dialect, answer):
-        whole = self._whole(request, dialect, answer)
+        whole = self.whole(request, dialect, answer)
         response = web.StreamResponse(headers={"x-request-id": f"request-{self._replies}"})
         if request.stream:
             stream, cut = dialect.stream(request, whole), EVENTS_TO_FIRST_CONTENT[request.protocol]
