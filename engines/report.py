@@ -39,6 +39,8 @@ class Totals(Struct):
     role_calls: int = 0
     rewrites: int = 0
     faults: int = 0
+    misses: int = 0
+    unpriced: int = 0  # reports that cost something, at no known price
     history_tokens: int = 0
     input_tokens: int = 0
     cached_tokens: int = 0
@@ -54,6 +56,8 @@ class Totals(Struct):
         self.role_calls += report.kind == "role"
         self.rewrites += bool(report.rewrite)
         self.faults += bool(report.fault)
+        self.misses += bool(report.miss)
+        self.unpriced += report.cost > 0 and report.dollars_per_million is None
         self.history_tokens += report.history_tokens
         self.input_tokens += report.input_tokens
         self.cached_tokens += report.cached_tokens

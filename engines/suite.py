@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
 
 import orjson
+from pydantic import BeforeValidator
 
 from engines.acp.engine import Acp, AcpOptions
 from engines.continuity.engine import Continuity, ContinuityOptions
@@ -22,7 +23,7 @@ CLASH_PREFIX = "foldline_"
 
 
 class EngineOptions(Options):
-    profile: Profile = "balanced"
+    profile: Annotated[Profile, BeforeValidator(lambda name: str(name).lower())] = "balanced"
     digest: DigestOptions = DigestOptions()
     fold: FoldOptions = FoldOptions()
     acp: AcpOptions = AcpOptions()
@@ -46,7 +47,7 @@ class Lineup:
 class Suite:
     def __init__(self, options: EngineOptions) -> None:
         self.scheduler = Scheduler(options.profile)
-        self.digest = Digest(self.scheduler, options.digest)
+        self.digest = Digest(self.scheduler, options.digest, Fold.urgent)
         self.acp = Acp(options.acp, options.continuity)
         self._order: list[tuple[EngineName | None, Engine]] = [
             ("continuity", Continuity(options.continuity)),

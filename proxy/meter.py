@@ -1,18 +1,23 @@
 """Measuring a request: its bill, its baseline, and what its usage says of the model."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 from engines.baseline import Direct, baseline, miss_cause, previous_stop
 from engines.prices import Usage
 from engines.report import Report
 from engines.turn import Gauge
+from proxy import vocabulary
 from proxy.conversation import Conversation
+from proxy.services import off_loop
 from proxy.wire.protocol import Round
 
 PLAUSIBLE_PROMPT = 500  # servers that count nothing report tiny constants
 LOST_TOKENS = 1500
 CUT_DENSITY = 0.3
 FALLEN_SHARE = 0.6
+RECOUNT_FROM = 0.3  # of the window; further from it, a rough estimate does no harm
+DRIFT = 0.15
 
 
 @dataclass(slots=True)
@@ -82,6 +87,8 @@ class Meter:
             thread.prompt = self.last.input
             if self.reported and not envelope.bypass:
                 self._calibrate()
+            elif vocabulary.available() and self._drifted():
+                conversation.services.spawn(self._recount())
         report.fault = conversation.fault
         return report
 
@@ -130,6 +137,21 @@ class Meter:
         )
         direct = Direct(*(round(size * scale) for size in sizes))
         return baseline(direct, self.last.output, turn.terms.window, turn.terms.prices)
+
+    def _drifted(self) -> bool:
+        conversation = self.conversation
+        last = conversation.thread.gauge.estimated
+        matters = self.estimate > conversation.turn.terms.window * RECOUNT_FROM
+        return conversation.rewrites and matters and abs(self.estimate - last) > last * DRIFT
+
+    async def _recount(self) -> None:
+        turn, thread = self.conversation.turn, self.conversation.thread
+        view, head = turn.view, turn.head_tokens
+        counted = await off_loop(partial(vocabulary.count, view.messages))
+        gauge = Gauge(head + view.tokens, head + counted)
+        for later in self.conversation.session.threads:
+            if later.viewer is thread.viewer:
+                later.gauge = gauge
 
     def _calibrate(self) -> None:
         """Trust the upstream's count, unless it shows that the prompt was silently cut."""

@@ -22,7 +22,7 @@ from proxy.upstream import Upstream
 from storage.opening import open_store
 from storage.store import StoreError
 
-RETENTION_SECONDS = 600
+RETENTION_SECONDS = 3600
 READ_BUFFER = 4 << 20
 
 

@@ -25,6 +25,11 @@ RECENT_SESSIONS = 256
 Caller = tuple[str, str, str]  # owner, protocol, and the client's name for the session
 
 
+def session_label(name: str) -> str:
+    """How the id of a session starts: the client's name for it, made safe for a URL or a shell."""
+    return re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII).strip(".-")[:80] or "s"
+
+
 def reply_mark(history: Sequence[Message], position: int) -> bytes:
     """Finds a session again by a reply that the proxy relayed in it."""
     return fingerprint(history[position - 1].key + history[position].key)
@@ -64,8 +69,7 @@ class Sessions:
         opening = takewhile(lambda message: message.role != "assistant", body.history)
         known_by = name.encode() or b"\0" + b"".join(message.key for message in opening)
         alias = fingerprint(f"{owner}{wire}".encode() + known_by)
-        label = re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII).strip(".-")[:80] or "s"
-        id = f"{label}-{alias.hex()[:12]}"
+        id = f"{session_label(name)}-{alias.hex()[:12]}"
         session = self._live.get(self._aliases.get(id, id))
         if session is None:
             session = self._admit(Identity(id, owner, name, wire, self._clock()))

@@ -122,7 +122,8 @@ def _outline(wire: Wire, data: bytes) -> tuple[dict[str, bytes], int, list[tuple
             fields[name] = data[before.end() : at]
     if data[at:].strip() != b"}":
         raise Unreadable("a repeated field")
-    if not start and not fields.get(wire.history_field, b"").startswith(b'"'):
+    is_text = wire.takes_text and fields.get(wire.history_field, b"").startswith(b'"')
+    if not start and not is_text:
         raise Unreadable(f"no {wire.history_field}")
     return fields, start, spans
 

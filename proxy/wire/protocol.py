@@ -114,6 +114,7 @@ class Wire(ABC):
     name: str
     endpoint: str  # how its path ends
     history_field: str
+    takes_text = False  # whether a plain string may stand for the history
 
     @abstractmethod
     def describe(self, raw: bytes) -> Message:

@@ -1,0 +1,92 @@
+from pathlib import Path
+
+import pytest
+import yaml
+from pydantic import BaseModel
+
+from proxy.config import ConfigError, ModelOptions, Settings, load
+from proxy.models import Models
+
+EXAMPLE = Path(__file__).parents[2] / "config.example.yaml"
+
+
+def names(model, prefix=""):
+    for name, field in model.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            yield from names(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name
+
+
+def written(tmp_path, data):
+    (tmp_path / "config.yaml").write_bytes(data)
+    return tmp_path / "config.yaml"
+
+
+def test_the_example_lists_every_setting_at_its_default():
+    values = yaml.safe_load(EXAMPLE.read_bytes())
+    inner = {
+        f"{top}.{name}" for top, part in values.items() if isinstance(part, dict) for name in part
+    }
+    assert set(names(Settings)) <= inner | set(values)
+    assert all(f"{name}:" in EXAMPLE.read_text() for name in ModelOptions.model_fields)
+    assert load(EXAMPLE) == Settings()
+
+
+def test_flags_win_over_variables_and_those_over_the_file(tmp_path, monkeypatch):
+    file = written(tmp_path, b"port: 1\nwindow: 1000\nhost: h\nlimits: {rounds: 3, messages: 9}")
+    for name, value in {"PORT": "2", "WINDOW": "2000", "LIMITS__ROUNDS": "4"}.items():
+        monkeypatch.setenv(f"FOLDLINE_{name}", value)
+    monkeypatch.setenv("FOLDLINE_ENGINES", "Digest, acp")
+    settings = load(file, port=3, host=None)
+    assert (settings.port, settings.window, settings.host) == (3, 2000, "h")
+    assert (settings.limits.rounds, settings.limits.messages) == (4, 9)
+    assert settings.engines == ["digest", "acp"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
+    text = "\r\nport: 9\r\n\r\nprofile: Lean\r\nengines: [Digest]\r\nlimits:\r\n  # rounds: 3\r\n"
+    expected = Settings(port=9, profile="lean", engines=["digest"])
+    assert load(written(tmp_path, text.encode(encoding))) == expected
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"prot: 1", r"Unknown setting prot\. Choose from: .*port"),
+        (b"limits: {round: 1}", r"Unknown setting limits\.round\. Choose from: .*rounds"),
+        (b"models: {m: {size: 1}}", r"models\.m\.size\. Choose from: window"),
+        (b"profile: cheap", "profile.*'lean', 'balanced' or 'careful'"),
+        (b"engines: digets", "engines.*digest, fold, acp, continuity, or none"),
+        (b"upstream: api.deepseek.com", "upstream: needs an http"),
+        (b"upstreams: {status: 'http://h'}", "upstreams.status"),
+        (b"window: 200k", "window.*integer"),
+        (b"port: 1\nport: 2", "port is set twice"),
+        (b"- port", "needs lines such as"),
+        (b"port: [", "Cannot read"),
+        (b"roles: {upstream: 'http://h'}", "needs roles.model"),
+        (b"roles: {key_env: UNSET_NAME}", "UNSET_NAME, which is not set"),
+    ],
+)
+def test_a_wrong_setting_is_named_with_the_choices(tmp_path, data, message):
+    with pytest.raises(ConfigError, match=message):
+        load(written(tmp_path, data))
+
+
+def test_configuration_wins_over_the_price_list_and_an_unknown_model_has_defaults():
+    given = {"claude-*": {"window": 50_000, "cache_read": 1.5}}
+    models = Models(Settings(models=given), lambda: 0.0)
+    claude, listed = (models.get("b", n, {}) for n in ("claude-sonnet-4-5", "x/claude-sonnet-4.5"))
+    assert (claude.window, claude.prices.cache_read, claude.prices.cache_write) == (
+        50_000,
+        0.5,
+        1.25,
+    )
+    assert (listed.window, listed.prices.dollars_per_million) == (200_000, 3)
+    unknown = models.get("b", "home-made", {})
+    assert (unknown.window, unknown.room(None, 0), unknown.prices.cache_read) == (
+        None,
+        200_000,
+        0.1,
+    )

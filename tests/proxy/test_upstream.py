@@ -1,0 +1,68 @@
+"""Corporate networks: a forward proxy and a private certificate authority."""
+
+import asyncio
+import contextlib
+import ssl
+from urllib.parse import urlsplit
+
+import pytest
+import trustme
+
+from tests.support.agent import STATUS_ERRORS
+from tests.support.script import Answer, Call
+
+
+async def pipe(reader, writer):
+    with contextlib.suppress(ConnectionError, ssl.SSLError), contextlib.closing(writer):
+        while data := await reader.read(65_536):
+            writer.write(data)
+
+
+async def join(reader, writer, port):
+    far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+    await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
+
+
+@pytest.fixture
+async def network(upstream, monkeypatch, tmp_path):
+    """The mock behind TLS, and the heads of the CONNECT requests that reach it by the proxy."""
+    authority, context, tunnels = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), []
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+
+    async def secure(reader, writer):
+        await join(reader, writer, urlsplit(upstream.url).port)
+
+    async def tunnel(reader, writer):
+        tunnels.append((await reader.readuntil(b"\r\n\r\n")).decode())
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await join(reader, writer, port)
+
+    tls = await asyncio.start_server(secure, "127.0.0.1", 0, ssl=context)
+    forward = await asyncio.start_server(tunnel, "127.0.0.1", 0)
+    port, forward_port = (server.sockets[0].getsockname()[1] for server in (tls, forward))
+    yield f"https://127.0.0.1:{port}/v1", f"http://u:p@127.0.0.1:{forward_port}", tunnels
+    tls.close()
+    forward.close()
+
+
+@pytest.mark.parametrize("exempt", [False, True], ids=["proxied", "no-proxy"])
+async def test_every_upstream_call_obeys_the_network_variables(
+    network, start_proxy, upstream, monkeypatch, tmp_path, exempt
+):
+    url, forward, tunnels = network
+    monkeypatch.setenv("HTTPS_PROXY", forward)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1" if exempt else "elsewhere.example")
+    agent = (await start_proxy(upstream=url, engines=["acp"])).agent()
+    upstream.queue(Answer(calls=[Call("acp_status")]), "Done.")
+    assert (await agent.say("word " * 2000)).text == "Done."
+    assert any(request.path.endswith("/models") for request in upstream.received)
+    assert bool(tunnels) != exempt
+    assert all("Proxy-Authorization" in head and agent.key not in head for head in tunnels)
+
+
+async def test_an_unknown_authority_is_refused(network, start_proxy, upstream):
+    with pytest.raises(STATUS_ERRORS, match="certificate"):
+        await (await start_proxy(upstream=network[0])).agent().say("Hello.")
+    assert not upstream.received
