@@ -9,6 +9,7 @@ import contextlib
 import gc
 import tempfile
 import warnings
+from itertools import pairwise
 from statistics import median
 
 import aiohttp
@@ -103,7 +104,7 @@ async def restart(bench):
 
 async def rewrite(bench):
     pairs = await bench.turns(bench.agent(2000), 250)
-    steps = zip(pairs, pairs[1:], strict=False)
+    steps = pairwise(pairs)
     rows("Rewrite turn", [now for then, now in steps if now[1].sent < then[1].sent])
 
 

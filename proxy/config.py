@@ -135,7 +135,7 @@ def load(file: Path | None = None, **flags: object) -> Settings:
     given = {name: value for name, value in flags.items() if value is not None}
     try:
         settings = Settings.model_validate(
-            _merged(_read(file) if file else {}, environment) | given
+            merged(_read(file) if file else {}, environment) | given
         )
     except ValidationError as error:
         raise ConfigError("\n".join(map(_explain, error.errors()))) from None
@@ -169,9 +169,9 @@ def _read(file: Path) -> dict[str, Any]:
     return {name: value for name, value in (values or {}).items() if value is not None}
 
 
-def _merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     both = {
-        name: _merged(under[name], value)
+        name: merged(under[name], value)
         for name, value in over.items()
         if isinstance(value, dict) and isinstance(under.get(name), dict)
     }

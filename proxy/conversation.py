@@ -127,7 +127,9 @@ class Conversation:
     def _terms(self, branch: Branch, now: float) -> Terms:
         inbound = self.inbound
         envelope, model, lineup = inbound.body.envelope, inbound.model, inbound.lineup
-        lifetime = model.cache_seconds if envelope.cache_seconds is None else envelope.cache_seconds
+        lifetime = envelope.cache_seconds
+        if lifetime is None or (not lifetime and self.thread.cache_seen):
+            lifetime = model.cache_seconds
         prices = model.prices if lifetime else replace(model.prices, cache_read=1, cache_write=1)
         asked = branch.entries[max(previous_stop(branch) - 1, 0)].time
         self.expired = 0 < lifetime < now - asked

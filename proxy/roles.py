@@ -145,7 +145,9 @@ def _beside_agent(
 ) -> tuple[Headers, bytes, Reply]:
     """The agent's own request with the instruction after it, so that its cache is read."""
     wire, envelope = inbound.body.wire, inbound.body.envelope
-    if not ask.prefix:
+    # A subscription login is accepted only with its client's own system prompt.
+    login = "oauth" in inbound.headers.get("anthropic-beta", "")
+    if not (ask.prefix or login or "ChatGPT-Account-Id" in inbound.headers):
         additions = Additions(bare=True, usage=additions.usage)
     additions = replace(additions, role=True, last_round=False, model=model)
     prefix: Sequence[Message] = ask.prefix

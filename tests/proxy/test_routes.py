@@ -44,7 +44,7 @@ def test_a_path_goes_where_the_agent_would_have_sent_it(upstream, target, anthro
 
 
 def test_no_vendor_is_guessed():
-    with pytest.raises(Refused, match="No upstream for /v1. Start with --upstream URL"):
+    with pytest.raises(Refused, match=r"No upstream for /v1\. Start with --upstream URL"):
         Routes(None, {}).resolve("/v1/chat/completions", False)
 
 
