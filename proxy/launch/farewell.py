@@ -1,0 +1,55 @@
+"""What is said when the agent has exited."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from engines.report import Totals
+from proxy.health import Health
+from proxy.launch.files import Table
+from proxy.launch.upstreams import look
+
+NOTHING = (
+    "warning: no model request arrived, so nothing was saved. If the agent did call a model, it "
+    "took its URL from elsewhere or used an API that foldline does not speak; see docs/agents.md."
+)
+
+
+def farewell(health: Health, reused: dict[str, Table]) -> list[str]:
+    lines = [*_saving(health.totals)]
+    for origin, before in reused.items():
+        after = look(f"{origin}/status").get("totals")
+        if after is None:
+            lines.append(f"the agent used the foldline at {origin}; its dashboard has the saving.")
+            continue
+        since = {name: after[name] - before.get(name, 0) for name in Totals.__struct_fields__}
+        totals = msgspec.convert(since, Totals)
+        lines += (f"at {origin}, all clients together: {line}" for line in _saving(totals))
+    lines += (f"{count} passed through untouched: {why}." for why, count in health.bypasses.items())
+    causes = dict.fromkeys(f"{fault.kind} fault: {fault.cause}" for fault in health.faults)
+    return [*(lines or [NOTHING]), *causes]
+
+
+def _saving(totals: Totals) -> Iterator[str]:
+    if not (requests := totals.turns + totals.side_requests):
+        return
+    counts = f"{_counted(requests, 'request')}, {_counted(totals.rewrites, 'rewrite')}"
+    cost, baseline = totals.cost, totals.baseline
+    amounts = f"the price of {cost:,.0f} input tokens against {baseline:,.0f}"
+    if totals.baseline_dollars and not totals.unpriced:
+        cost, baseline = totals.cost_dollars, totals.baseline_dollars
+        digits = 2 if baseline >= 0.1 else 4
+        amounts = f"${cost:,.{digits}f} against ${baseline:,.{digits}f}"
+    if not baseline:
+        yield f"{counts}; none was answered."
+        return
+    percent = round(100 * (1 - cost / baseline))
+    verdict = f"Saved {percent}%" if percent >= 0 else f"Cost {-percent}% more"
+    yield (
+        f"{counts}. {verdict}: {amounts}, the estimated baseline "
+        "(the same agent without foldline, compacting at its window)."
+    )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,78 @@
+import pytest
+
+from proxy.launch.codex import point
+from proxy.launch.invocation import LaunchError
+
+OPENAI = 'openai_base_url="via https://api.openai.com/v1"'
+CHATGPT = 'openai_base_url="via https://chatgpt.com/backend-api/codex"'
+CONFIG = """model_provider = "mine"  # a comment
+model_providers.mine.base_url = "https://mine.example/v1"
+model_providers."a.b".base_url = "https://dotted.example/v1"
+"""
+
+
+@pytest.mark.parametrize(
+    ("auth", "override"),
+    [
+        ({"OPENAI_API_KEY": "key"}, OPENAI),
+        ({"OPENAI_API_KEY": None, "tokens": {"access_token": "token"}}, CHATGPT),
+        ({"auth_mode": "chatgpt", "OPENAI_API_KEY": "key", "tokens": {}}, CHATGPT),
+    ],
+)
+def test_the_login_decides_the_upstream_and_the_provider_id_stays(invocation, save, auth, override):
+    save("home/.codex/auth.json", auth)
+    point(run := invocation("resume"))
+    assert run.args == ["-c", override, "resume"]
+
+
+def test_a_key_in_the_environment_counts_only_where_codex_reads_it(invocation, save):
+    save("home/.codex/auth.json", {"auth_mode": "chatgpt"})
+    for args, override in ((["exec", "hi"], OPENAI), (["hi"], CHATGPT)):
+        point(run := invocation(*args, CODEX_API_KEY="key"))
+        assert run.args[1] == override
+
+
+def test_codex_is_asked_about_a_login_in_the_keyring(invocation, answers):
+    answers("echo Logged in using ChatGPT >&2")
+    point(run := invocation())
+    assert run.args == ["-c", CHATGPT]
+    answers("echo Not logged in >&2; exit 1")
+    with pytest.raises(LaunchError, match="codex login"):
+        point(invocation())
+
+
+@pytest.mark.parametrize(
+    ("args", "override"),
+    [
+        ([], 'model_providers.mine.base_url="via https://mine.example/v1"'),
+        (["-p", "work"], 'openai_base_url="via https://work.example/v1"'),
+        (
+            ["exec", "--config=model_providers.mine.base_url=https://flag.example"],
+            'model_providers.mine.base_url="via https://flag.example"',
+        ),
+        (
+            ["-c", 'model_provider="a.b"'],
+            'model_providers={"a.b"={base_url="via https://dotted.example/v1"}}',
+        ),
+    ],
+)
+def test_the_provider_in_use_is_pointed_at_the_proxy(invocation, save, args, override):
+    save("home/.codex/config.toml", CONFIG)
+    profile = 'model_provider = "openai"\nopenai_base_url = "https://work.example/v1"'
+    save("home/.codex/work.config.toml", profile)
+    point(run := invocation(*args))
+    ours = ["-c", override]
+    assert run.args == ([*args, *ours] if "-p" not in args else [*ours, *args])
+
+
+def test_a_local_model_keeps_its_port(invocation):
+    point(run := invocation("--oss", "--local-provider", "lmstudio"))
+    assert run.env == {"CODEX_OSS_BASE_URL": "via http://localhost:1234/v1"}
+
+
+@pytest.mark.parametrize(
+    ("name", "complaint"), [("amazon-bedrock", "signed"), ("gone", "model_providers.gone")]
+)
+def test_what_cannot_be_proxied_is_refused(invocation, name, complaint):
+    with pytest.raises(LaunchError, match=complaint):
+        point(invocation("-c", f"model_provider={name}"))
