@@ -133,8 +133,11 @@ class TimedAgent:
 
     def _render(self, answer, tokens):
         protocol = self._agent.protocol
-        request = Request(protocol, "POST", "", "", {}, b"", tokens=tokens, output=50)
+        request = Request(
+            protocol, "POST", "", "", {}, b"", tokens=tokens, output=50, answer=answer
+        )
         request.body = {"model": self._agent.model, "store": False, **self._agent.extra}
+        request.items, request.binding = [], ""
         number = int(answer.calls[0].id.removeprefix("call_"))
         return request, self._upstream.dialects[protocol].whole(request, answer, number)
 

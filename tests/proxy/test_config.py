@@ -2,7 +2,6 @@ from pathlib import Path
 
 import pytest
 import yaml
-from pydantic import BaseModel
 
 from proxy.config import ConfigError, ModelOptions, Settings, load
 from proxy.models import Models
@@ -10,12 +9,9 @@ from proxy.models import Models
 EXAMPLE = Path(__file__).parents[2] / "config.example.yaml"
 
 
-def names(model, prefix=""):
-    for name, field in model.model_fields.items():
-        if isinstance(field.default, BaseModel):
-            yield from names(field.annotation, f"{prefix}{name}.")
-        else:
-            yield prefix + name
+def names(values):
+    sections = {name: names(part) for name, part in values.items() if isinstance(part, dict)}
+    return {*values, *(f"{name}.{inner}" for name, part in sections.items() for inner in part)}
 
 
 def written(tmp_path, data):
@@ -24,11 +20,7 @@ def written(tmp_path, data):
 
 
 def test_the_example_lists_every_setting_at_its_default():
-    values = yaml.safe_load(EXAMPLE.read_bytes())
-    inner = {
-        f"{top}.{name}" for top, part in values.items() if isinstance(part, dict) for name in part
-    }
-    assert set(names(Settings)) <= inner | set(values)
+    assert names(yaml.safe_load(EXAMPLE.read_bytes())) == names(Settings().model_dump())
     assert all(f"{name}:" in EXAMPLE.read_text() for name in ModelOptions.model_fields)
     assert load(EXAMPLE) == Settings()
 

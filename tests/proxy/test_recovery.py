@@ -1,8 +1,10 @@
 """Refusals that the proxy puts right before the client sees a byte."""
 
+import asyncio
 import base64
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -178,3 +180,19 @@ async def test_usage_is_not_asked_for_again_where_that_is_refused(start_proxy, u
         False,
         False,
     ]
+
+
+@pytest.mark.external
+async def test_without_usage_a_provided_vocabulary_corrects_the_estimate(
+    start_proxy, upstream, monkeypatch
+):
+    vocabulary = Path(__file__).parents[3] / "shared" / "yardstick" / "tiktoken"
+    assert any(vocabulary.iterdir())
+    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(vocabulary))
+    upstream.script = lambda request: Answer("Noted.", usage=False)
+    proxy = await start_proxy(window=40_000, engines=["digest"])
+    agent = proxy.agent()
+    await agent.say("1 2 3 4 5 " * 5000)  # a token for each character, or nearly four estimated
+    await asyncio.wait(proxy.server.tasks, timeout=5)
+    await agent.say("Go on.")
+    assert len(upstream.requests[-1].raw) < len(upstream.requests[0].raw) / 2
