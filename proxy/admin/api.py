@@ -1,17 +1,53 @@
 """The JSON paths: health, status, metrics and the admin API."""
 
+from functools import partial
+
+import msgspec
 from aiohttp import web
 from msgspec.structs import asdict
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from proxy.admin import figures
-from proxy.admin.gate import Gate, json_response, number
+from proxy.admin import changes, figures, reading
+from proxy.admin.export import MEDIA_TYPES, export
+from proxy.admin.gate import HEADERS, Gate, json_response, number
+from proxy.admin.inspection import describe, view_items
 from proxy.admin.lookup import find_session
 from proxy.admin.metrics import exposition
+from proxy.admin.stored import opened
+from proxy.errors import Refused
 from proxy.services import Services
 from storage.store import StoreError
 
 MOST = 10_000
+SESSION = "/admin/sessions/{session}"
+
+
+class Compression(msgspec.Struct, forbid_unknown_fields=True):
+    start: str = msgspec.field(name="from")
+    end: str = msgspec.field(name="to")
+    summary: str
+    topic: str = ""
+
+
+async def download(services: Services, request: web.Request) -> web.StreamResponse:
+    id = (await find_session(services.store, request.match_info["session"])).identity.id
+    format = request.query.get("format", "markdown")
+    chunks = export(services, id, format, request.query.get("branch", ""))
+    first = await anext(chunks)
+    name = f"{id}.{'md' if format == 'markdown' else format}"
+    response = web.StreamResponse(headers=HEADERS)
+    response.headers["Content-Disposition"] = f'attachment; filename="{name}"'
+    response.content_type, response.charset = MEDIA_TYPES[format], "utf-8"
+    await response.prepare(request)
+    try:
+        await response.write(first)
+        async for chunk in chunks:
+            await response.write(chunk)
+    except (Refused, StoreError, ConnectionError):
+        # Dropping the connection is the only way left to say that the file is not whole.
+        if request.transport:
+            request.transport.abort()
+    return response
 
 
 class Api:
@@ -25,10 +61,19 @@ class Api:
             web.get("/metrics", guard(self._metrics, "local")),
             web.get("/status", guard(self._status, "local")),
             web.get("/status/{session}", guard(self._session, "local")),
+            web.get("/admin/sessions", guard(self._status, "admin")),
+            web.get("/admin/search", guard(self._search, "admin")),
+            web.get(SESSION, guard(self._session, "admin")),
+            web.get(f"{SESSION}/view", guard(self._view, "admin")),
+            web.get(f"{SESSION}/refs/{{ref}}", guard(self._show, "admin")),
+            web.get(f"{SESSION}/export", guard(partial(download, self._services), "admin")),
+            web.post(f"{SESSION}/compress", guard(self._compress, "admin")),
+            web.post(f"{SESSION}/fold", guard(self._fold, "admin")),
+            web.delete(SESSION, guard(self._delete, "admin")),
         ]
 
     async def _healthz(self, request: web.Request) -> web.Response:
-        return json_response({"ok": True})
+        return json_response({"ok": True, "service": "foldline"})
 
     async def _metrics(self, request: web.Request) -> web.Response:
         body = await exposition(self._services)
@@ -50,7 +95,44 @@ class Api:
         return json_response(stored | process)
 
     async def _session(self, request: web.Request) -> web.Response:
-        listing = await find_session(self._store, request.match_info["session"])
-        events = number(request, "events", figures.EVENTS, MOST)
-        activity = await figures.activity(self._store, listing.identity.id, events)
-        return json_response(asdict(figures.session_figures(listing)) | asdict(activity))
+        session, branch = request.match_info["session"], request.query.get("branch", "")
+        events, admin = (
+            number(request, "events", figures.EVENTS, MOST),
+            self._gate.is_admin(request),
+        )
+        return json_response(
+            (await describe(self._services, session, branch, events, admin)).flat()
+        )
+
+    async def _view(self, request: web.Request) -> web.Response:
+        async with opened(self._services, request.match_info["session"]) as stored:
+            turn = await stored.current(request.query.get("branch", ""))
+            return json_response({"session": turn.session, "view": list(view_items(turn))})
+
+    async def _show(self, request: web.Request) -> web.Response:
+        offset, limit = number(request, "offset", 0), number(request, "limit", figures.PAGE, MOST)
+        session, ref = request.match_info["session"], request.match_info["ref"]
+        return json_response(await reading.show(self._services, session, ref, offset, limit))
+
+    async def _search(self, request: web.Request) -> web.Response:
+        query, session = request.query.get("q", ""), request.query.get("session", "")
+        limit = number(request, "limit", reading.HITS, reading.MOST_HITS)
+        return json_response(await reading.search(self._services, query, session, limit))
+
+    async def _compress(self, request: web.Request) -> web.Response:
+        try:
+            asked = msgspec.json.decode(await request.read(), type=Compression)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            message = f'Send JSON with "from", "to" and "summary". {error}.'
+            raise Refused(400, "bad_body", message) from None
+        session, branch = request.match_info["session"], request.query.get("branch", "")
+        return json_response(
+            await changes.compress(self._services, session, branch=branch, **asdict(asked))
+        )
+
+    async def _fold(self, request: web.Request) -> web.Response:
+        session, branch = request.match_info["session"], request.query.get("branch", "")
+        return json_response(await changes.fold(self._services, session, branch))
+
+    async def _delete(self, request: web.Request) -> web.Response:
+        return json_response(await changes.delete(self._services, request.match_info["session"]))

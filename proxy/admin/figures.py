@@ -1,6 +1,6 @@
 """What sessions used and saved. Nothing here reads a log, so nothing here is conversation text."""
 
-from typing import Self
+from typing import Any, Self
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -21,7 +21,7 @@ class Figures(Totals, kw_only=True):
     saved_dollars: float | None  # None if no model had a known price
 
     @classmethod
-    def of(cls, totals: Totals, **more: object) -> Self:
+    def of(cls, totals: Totals, **more: Any) -> Self:
         priced = totals.cost_dollars or totals.baseline_dollars
         return cls(
             **asdict(totals),

@@ -1,9 +1,9 @@
 """Finding the session that a person means."""
 
-import re
 from difflib import get_close_matches
 
 from proxy.errors import Refused
+from proxy.sessions import session_label
 from storage.store import Listing, Store
 
 CANDIDATES = 200
@@ -30,7 +30,7 @@ async def find_session(store: Store, wanted: str) -> Listing:
 
 async def _sharing_most(store: Store, wanted: str) -> list[Listing]:
     """The sessions whose ids share the longest start with `wanted`."""
-    label = re.sub(r"[^\w.-]+", "_", wanted, flags=re.ASCII).strip(".-")[:80] or "s"
+    label = session_label(wanted)
     prefixes = (f"{label}-", wanted)
     found = {x.identity.id: x for p in prefixes for x in await store.listings(CANDIDATES, 0, p)}
     near, length = list(found.values()), len(label)

@@ -4,6 +4,7 @@ from aiohttp import web
 
 from proxy.admin.api import Api
 from proxy.admin.gate import Gate
+from proxy.admin.pages import Pages
 from proxy.errors import Refused
 from proxy.services import Services
 
@@ -13,6 +14,7 @@ OWN_PATHS = ("/ui", "/admin", "/status", "/metrics", "/healthz", "/favicon.ico")
 def mount(app: web.Application, services: Services) -> None:
     gate = Gate(services)
     app.add_routes(Api(services, gate).routes())
+    app.add_routes(Pages(services, gate).routes())
     # A mistyped path or method would otherwise take the admin token to an upstream.
     for path in OWN_PATHS:
         for pattern in (path, path + r"/{rest:[\s\S]*}"):

@@ -3,12 +3,13 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
 import sys
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from proxy.config import Settings
+from proxy.config import ConfigError, Settings
 from proxy.server import serving
 from proxy.services import Services
 
@@ -25,7 +26,14 @@ def run_loop(work: Coroutine[Any, Any, T]) -> T:
 
 def serve(settings: Settings) -> None:
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S", level=logging.INFO)
-    run_loop(_serve(settings))
+    try:
+        run_loop(_serve(settings))
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise ConfigError(
+            f"Cannot listen on {settings.host}, port {settings.port}: {cause}. "
+            "Choose another --port or --host."
+        ) from None
 
 
 async def _serve(settings: Settings) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from dataclasses import dataclass
 
 import aiohttp
@@ -10,6 +11,7 @@ from yarl import URL
 
 from bench import roles
 from proxy.cli import app
+from tests.engines.fold.session import claim
 from tests.support.script import Answer, Call
 
 HOSTILE = '<script>alert(1)</script><img src=x onerror="alert(2)"> \x1b[31mred [bold]loud[/bold]'
@@ -50,16 +52,23 @@ async def worked(proxy, turns=6, name="task", protocol="chat", task="Read the fi
 
 def answer_roles(request):
     """For `upstream.script`: each fold revises one carrier."""
-    notes = f"The files hold helpers. {HOSTILE}"
-    return roles.reply(request.role, request.body, notes) if request.role else None
+    if not request.role:
+        return None
+    reply = json.loads(roles.reply(request.role, request.body, f"{request.tokens}: {HOSTILE}"))
+    for edit in reply.get("carrier_edits", ()):
+        step = int(re.findall(r"^\[step (\d+)\]", request.last.text, re.MULTILINE)[-1])
+        edit["claims"] = [claim("The files hold helpers.", step, claim_id="K1")]
+    return json.dumps(reply)
 
 
 async def folded(proxy, agent):
     """Work on until a fold that was asked for has been written and used."""
     before = (await proxy.get("/status/task"))["fold"]["landed"]
-    async with asyncio.timeout(30):
-        while (await proxy.get("/status/task"))["fold"]["landed"] == before:
-            await agent.work(1)
+    for _ in range(50):
+        await agent.work(1)
+        if (fold := (await proxy.get("/status/task"))["fold"])["landed"] > before:
+            return
+    raise AssertionError(fold["attempts"])
 
 
 async def rolled_over(upstream, agent):

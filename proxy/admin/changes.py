@@ -1,0 +1,72 @@
+"""What a person may change: compress a range, ask for a fold, delete a session."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from engines.acp.compress import compress_range
+from engines.arguments import Refusal
+from engines.fold.state import request_fold
+from engines.turn import Turn
+from proxy.admin.lookup import find_session
+from proxy.admin.stored import opened
+from proxy.conversation import RACES
+from proxy.errors import Refused
+from proxy.services import Services
+from storage.store import Conflict
+
+
+class Changed(Struct, frozen=True):
+    session: str
+    result: str
+
+
+async def compress(
+    services: Services, wanted: str, start: str, end: str, summary: str, topic: str, branch: str
+) -> Changed:
+    def change(turn: Turn) -> str:
+        return compress_range(turn, start, end, summary, topic, services.settings.acp)
+
+    return await _commit(services, wanted, branch, change)
+
+
+async def fold(services: Services, wanted: str, branch: str) -> Changed:
+    def change(turn: Turn) -> str:
+        request_fold(turn)
+        return "A fold will start after the next request, if that request has the fold engine on."
+
+    return await _commit(services, wanted, branch, change)
+
+
+async def delete(services: Services, wanted: str) -> Changed:
+    id = (await find_session(services.store, wanted)).identity.id
+    # Before, so that nothing which trails is written back; after, in case a request came between.
+    services.sessions.forget(id)
+    await services.store.delete(id)
+    services.sessions.forget(id)
+    return Changed(id, "Deleted, with all of its messages.")
+
+
+async def _commit(
+    services: Services, wanted: str, branch: str, change: Callable[[Turn], str]
+) -> Changed:
+    async with opened(services, wanted) as stored:
+        session = stored.session
+        for _ in range(RACES):
+            turn = await stored.turn(stored.tip(branch), whole=True)
+            length = len(turn.log.records)
+            try:
+                result = change(turn)
+                await session.save(turn.now)
+            except Conflict:
+                session.rewind(length)
+                await session.sync()
+                stored.listing = await find_session(services.store, session.id)
+            except Exception as error:
+                session.rewind(length)
+                if isinstance(error, Refusal):
+                    raise Refused(422, "refused", f"Nothing has changed: {error}") from None
+                raise
+            else:
+                return Changed(session.id, result)
+    raise Refused(409, "busy", "The session keeps changing. Try again once its agent pauses.")

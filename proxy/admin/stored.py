@@ -1,0 +1,113 @@
+"""A stored session, opened so that engines can read it as they would a request."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import get_args
+
+from engines.branch import Branch
+from engines.message import Message, Role
+from engines.records import Block, Entry
+from engines.refs import Ref, parse_ref
+from engines.turn import Terms, Turn
+from engines.view import Viewer
+from proxy.admin.lookup import find_session
+from proxy.errors import Refused
+from proxy.host import originals
+from proxy.routes import WIRES
+from proxy.services import Services
+from proxy.session import Session
+from storage.store import Listing
+
+UNREAD = {role: Message.of(b"", role, ()) for role in get_args(Role)}
+
+
+@dataclass(slots=True)
+class Stored:
+    services: Services
+    listing: Listing
+    session: Session
+
+    def find(self, text: str) -> tuple[Ref, Entry | Block]:
+        log, ref = self.session.log, parse_ref(text)
+        if ref is None:
+            raise Refused(400, "bad_ref", f"{text!r} is not a ref such as m00012, m00012.2 or b3.")
+        found = (log.entries if ref.kind == "m" else log.blocks).get(ref.number)
+        if found is None:
+            held = f"messages up to {Ref('m', len(log.entries))} and {len(log.blocks)} blocks"
+            raise Refused(404, "no_ref", f"{self.session.id} has no {ref}. It has {held}.")
+        return ref, found
+
+    def tip(self, branch: str = "") -> int:
+        """The newest request on the branch through a ref, or else on the branch in use."""
+        log = self.session.log
+        if not branch:
+            return self.listing.tip if self.listing.tip in log.entries else len(log.entries)
+        found = self.find(branch)[1]
+        number = found.read if isinstance(found, Block) else found.number
+        while later := log.children.get(number):
+            number = later[-1].number
+        while log.entries[number].relayed and number not in log.revisions:
+            number = log.entries[number].parent
+        return number
+
+    async def current(self, branch: str = "") -> Turn:
+        """A branch up to the reply to its newest request, with the messages in view read."""
+        tip = self.tip(branch)
+        while (later := self.session.log.children.get(tip)) and later[-1].relayed:
+            tip = later[-1].number
+        return await self.turn(tip)
+
+    async def messages(self, contents: Sequence[bytes]) -> list[Message]:
+        found = await originals(self.session, contents)
+        if not found.keys() >= set(contents):
+            raise Refused(404, "no_session", f"{self.session.id} has just been deleted.")
+        return [found[content] for content in contents]
+
+    async def system(self) -> list[Message]:
+        heads = self.session.log.heads
+        return await self.messages(heads[-1].contents if heads else ())
+
+    def _outline(self, tip: int) -> Turn:
+        log, services = self.session.log, self.services
+        entries = log.path(tip)
+        if not entries:
+            raise Refused(404, "no_messages", f"{self.session.id} holds no messages yet.")
+        totals = list(accumulate([log.version(entry).tokens for entry in entries], initial=0))
+        model = services.models.get("", self.listing.model, {})
+        terms = Terms(
+            window=model.room(None, 0),
+            window_known=model.window is not None,
+            prices=model.prices,
+            engines=frozenset(services.settings.engines),
+        )
+        branch = Branch(entries, [UNREAD[entry.role] for entry in entries], totals)
+        viewer = Viewer(WIRES[self.listing.identity.wire])
+        return Turn(log, branch, viewer, terms, services.clock(), self.session.id)
+
+    async def turn(self, tip: int, *, whole: bool = False) -> Turn:
+        """With the messages in view read, or with all: a long log is mostly out of view."""
+        turn = self._outline(tip)
+        log, branch = turn.log, turn.branch
+        plan, start, wanted = log.plan(branch), 0, list[int]()
+        for cover in plan.covers if plan and not whole else ():
+            if not log.outdated(branch, log.blocks[cover.block], cover.kept):
+                wanted += (*range(start, cover.start), *cover.kept)
+                start = cover.stop
+        wanted += range(start, len(branch))
+        read = await self.messages([log.version(branch.entries[at]).content for at in wanted])
+        for position, message in zip(wanted, read, strict=True):
+            branch.messages[position] = message
+        turn.terms.system_tokens = sum(message.tokens for message in await self.system())
+        return turn
+
+
+@asynccontextmanager
+async def opened(services: Services, wanted: str) -> AsyncIterator[Stored]:
+    """The session's lock is held throughout, so its agent waits."""
+    listing = await find_session(services.store, wanted)
+    session = await services.sessions.open(listing.identity)
+    with services.sessions.using(session):
+        async with session.lock:
+            yield Stored(services, listing, session)

@@ -1,0 +1,25 @@
+"""Ending a command that cannot go on with one clear message."""
+
+from typing import Any
+
+import typer
+from typer.core import TyperGroup
+
+
+class Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (typer.Exit, BrokenPipeError):
+            raise  # under `| head`, Typer leaves quietly
+        except Exception as error:
+            # Imported only now, so that `--help` does not wait for them.
+            from proxy.cli.printing import say
+            from proxy.config import ConfigError
+            from proxy.errors import Refused
+            from storage.store import StoreError
+
+            if not isinstance(error, ConfigError | Refused | StoreError | OSError | UnicodeError):
+                raise
+            say(f"foldline: {error}", err=True)
+            raise typer.Exit(1) from None

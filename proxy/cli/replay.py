@@ -1,0 +1,90 @@
+"""`foldline replay`."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import typer
+from msgspec import Struct
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from engines.report import Totals
+from proxy.admin.figures import BASELINE, Figures
+from proxy.admin.wording import money, short, visible
+from proxy.cli.printing import emit, say, table
+from proxy.cli.status import explain_baseline, saving
+from proxy.config import Settings
+from proxy.replay.files import read_recording
+from proxy.replay.player import Player, RecordedClock, Replayed
+from proxy.replay.recording import BadRecording
+from proxy.replay.script import Script
+from proxy.server import started
+
+LIMITS = (
+    "These are estimates: replies are as recorded, only the digest runs, and lookups that a model "
+    "might have made are not billed."
+)
+
+
+class Outcome(Struct):
+    replays: list[Replayed]
+    totals: Figures
+    failures: list[str]
+    baseline_is: str = BASELINE
+
+
+def replay(settings: Settings, files: Sequence[Path], model: str | None, as_json: bool) -> None:
+    """A file that cannot be replayed does not stop the others."""
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, redirect_stdout=False) as progress:
+        outcome = asyncio.run(_replay(settings, files, model, progress))
+    emit(outcome, as_json, _print_outcome)
+    for failure in outcome.failures:
+        say(f"foldline: {failure}", err=True)
+    if outcome.failures:
+        raise typer.Exit(1)
+
+
+async def _replay(
+    settings: Settings, files: Sequence[Path], model: str | None, progress: Progress
+) -> Outcome:
+    clock, replays, failures = RecordedClock(), [], []
+    files = list({path.resolve(): path for path in files}.values())
+    task = progress.add_task("", total=len(files))
+    async with started(settings, clock) as services:
+        player = Player(services, clock)
+        for done, path in enumerate(files):
+            progress.update(task, completed=done, description=visible(path.name)[:40])
+            try:
+                script = Script(read_recording(path), model, clock())
+            except BadRecording as bad:
+                failures.append(f"{path} {bad}")
+                continue
+            advance = partial(progress.advance, task, 1 / len(script))
+            replays.append(await player.play(path, script, advance))
+    label = f"Replayed {len(replays)} of {len(files)}"
+    progress.update(task, completed=len(files), description=label, visible=bool(replays))
+    sums = (sum(getattr(r.session, name) for r in replays) for name in Totals.__struct_fields__)
+    return Outcome(replays, Figures.of(Totals(*sums)), failures)
+
+
+def _print_outcome(outcome: Outcome) -> None:
+    if not outcome.replays:
+        return
+    rows = []
+    for replayed in outcome.replays:
+        session, sums = replayed.session, money(replayed.session)
+        about = (session.id, session.model or "unknown", short(replayed.window), session.turns)
+        rows.append((*about, sums.baseline, sums.cost, f"{sums.saved} {sums.share:>4}"))
+    table(("Session", "Model", ">Window", ">Turns", ">Without", ">With", ">Saved"), rows)
+    say()
+    for replayed in outcome.replays:
+        if replayed.notes:
+            say(f"{replayed.file}: {' '.join(replayed.notes)}")
+    say(saving(outcome.totals), "bold")
+    explain_baseline(*(replayed.session for replayed in outcome.replays))
+    say(LIMITS, "dim")
+    say("To see what was removed, run `foldline serve` and open the dashboard link.")

@@ -1,0 +1,122 @@
+"""The output of `foldline status`."""
+
+from typing import TYPE_CHECKING, Any
+
+from engines.continuity.status import ContinuityStatus
+from engines.fold.state import FoldStatus
+from proxy.admin.figures import BASELINE, Figures, Overview
+from proxy.admin.wording import claim_marks, happenings, money, origin, short, size, when
+from proxy.cli.printing import heading, say, table
+
+if TYPE_CHECKING:
+    from proxy.admin.inspection import Description
+
+
+def saving(figures: Figures) -> str:
+    sums = money(figures)
+    caveat = f" ({sums.caveat})" if sums.caveat else ""
+    return (
+        f"Saved {sums.saved} net ({sums.share}): {sums.cost} against a baseline of "
+        f"{sums.baseline}{caveat}."
+    )
+
+
+def explain_baseline(*shown: Figures) -> None:
+    say(f"Baseline: {BASELINE}.", "dim")
+    if any(figures.saved_dollars is None for figures in shown):
+        say("tok: the price of one uncached input token, where no price is known.", "dim")
+
+
+def print_overview(overview: Overview) -> None:
+    rows = []
+    for session in overview.sessions:
+        sums, id = money(session), session.id + " (replay)" * session.replay
+        counts = (f"{session.turns:,}", f"{session.cache_hit:.0%}")
+        rows.append((id, session.model, when(session.updated), *counts, sums.baseline, sums.saved))
+    if rows:
+        table(("Session", "Model", "Updated", ">Turns", ">Cached", ">Baseline", ">Saved"), rows)
+    more = f" For the next: --offset {overview.next_offset}." if overview.next_offset else ""
+    say(f"\n{overview.session_count:,} sessions in {size(overview.store_bytes)}.{more}")
+    if overview.totals.turns:
+        say(f"{saving(overview.totals)} Replays are not counted.")
+    if rows:
+        explain_baseline(*overview.sessions)
+
+
+def print_session(described: "Description") -> None:
+    session, activity, inspection = described
+    say(session.id + " (replay)" * session.replay, "bold")
+    say(f"{session.model} over {session.protocol}, updated {when(session.updated)}")
+    say(
+        f"{session.turns:,} turns, {session.rewrites:,} rewrites, {session.misses:,} cache misses, "
+        f"{session.role_calls:,} role calls, {session.faults:,} faults"
+    )
+    say(
+        f"Received {short(session.history_tokens)} tokens; sent {short(session.input_tokens)}, "
+        f"{session.cache_hit:.0%} of them cached"
+    )
+    if latest := activity.latest:
+        say(f"Latest turn: history {latest.history_tokens:,} tokens, view {latest.view_tokens:,}")
+    say(saving(session))
+    explain_baseline(session)
+    events = [(when(r.time), *event) for r in activity.events for event in happenings(r)]
+    _section("Latest rewrites, misses and faults", ("Time", "What", "Why"), events)
+    if inspection is None:
+        return
+    blocks = [
+        (
+            b.ref,
+            b.kind,
+            b.span,
+            short(b.replaced_tokens),
+            short(b.tokens),
+            "yes" * b.in_view,
+            b.topic,
+        )
+        for b in inspection.blocks
+    ]
+    columns = ("Ref", "Kind", "Span", ">Replaced", ">Tokens", "In view", "Topic")
+    _section(f"Blocks ({inspection.block_count:,})", columns, blocks)
+    branches = [
+        (b.tip, f"{b.messages:,}", when(b.time), "shown here" if b.shown else b.leaves_after)
+        for b in inspection.branches
+    ]
+    columns_ = ("Tip", ">Messages", "Updated", "Leaves after")
+    _section(f"Branches ({inspection.branch_count:,})", columns_, branches)
+    _print_folds(inspection.fold)
+    _print_generations(inspection.continuity)
+
+
+def _section(title: str, columns: tuple[str, ...], rows: list[Any]) -> None:
+    if rows:
+        heading(title)
+        table(columns, rows)
+
+
+def _print_folds(fold: FoldStatus) -> None:
+    for carrier in fold.carriers:
+        heading(f"Carrier {carrier.carrier_id}" + " (dropped by a handoff)" * carrier.dropped)
+        for version in carrier.versions:
+            say(f"  v{version.version} in {version.block} [{version.verdict}] {version.summary}")
+            for claim in version.claims:
+                value = f" = {claim.value}" if claim.value else ""
+                marks = ", ".join(claim_marks(claim))
+                say(f"    - {claim.proposition}{value} [{marks}] {' '.join(claim.refs)}")
+    attempts = [
+        (a.attempt, when(a.time), a.outcome, short(a.cost), f"b{a.block}" * bool(a.block), a.reason)
+        for a in fold.attempts
+    ]
+    _section("Fold attempts", (">#", "Time", "Outcome", ">Cost, tok", "Block", "Reason"), attempts)
+    if fold.requested:
+        say("\nA fold has been asked for, and starts after the next request.")
+
+
+def _print_generations(continuity: ContinuityStatus) -> None:
+    generations = [(g.number, when(g.time), g.standing, origin(g)) for g in continuity.generations]
+    if len(generations) > 1 or continuity.checkpoints:
+        _section("Generations", (">#", "Began", "Standing", "From"), generations)
+    checkpoints = [
+        (c.ref, c.name, c.generation, f"no: {c.reason}" if c.reason else "yes")
+        for c in continuity.checkpoints
+    ]
+    _section("Checkpoints", ("Ref", "Name", ">Generation", "Restorable"), checkpoints)

@@ -1,0 +1,1 @@
+"""Estimating the saving on sessions that were recorded without the proxy."""

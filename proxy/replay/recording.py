@@ -1,0 +1,38 @@
+"""A recorded session, whichever agent wrote it."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from proxy.wire.values import Json, string
+
+
+class BadRecording(Exception):
+    """The message follows the file's name, and says what the file is instead."""
+
+
+@dataclass(slots=True)
+class Said:
+    """One message, as its protocol spells it."""
+
+    value: Json
+    time: float | None = None
+    model: str = ""
+    prompt: int = 0  # the provider's count of the request that it answered, if recorded
+    inherited: bool = False  # a sub-agent's copy of its parent's history, so no turn of its own
+
+
+@dataclass(slots=True)
+class Recording:
+    wire: str
+    messages: list[Said] = field(default_factory=list)
+    fields: Json = field(default_factory=dict)  # the rest of a request body, as far as recorded
+    window: int | None = None
+    cache_seconds: float | None = None
+    notes: list[str] = field(default_factory=list)  # what was left out, and why
+
+
+def time_of(line: Json) -> float | None:
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(string(line.get("timestamp"))).timestamp()
+    return None

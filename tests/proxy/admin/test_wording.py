@@ -1,0 +1,39 @@
+import unicodedata
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engines.report import Report, Totals
+from proxy.admin.chart import chart
+from proxy.admin.figures import Figures
+from proxy.admin.wording import money, short, visible
+
+
+@given(st.text(st.characters(max_codepoint=0x2100)))
+def test_visible_text_holds_no_control_but_tabs_and_line_ends(text):
+    shown = visible(text).replace("\r\n", "\n")
+    assert {c for c in shown if unicodedata.category(c) == "Cc"} <= {"\t", "\n"}
+    assert visible(shown) == shown
+
+
+@pytest.mark.parametrize(
+    ("amount", "text"),
+    [(0, "0"), (999, "999"), (999.9, "1K"), (12_345, "12.3K"), (999_999, "1M"), (-2500, "-2.5K")],
+)
+def test_amounts_are_short(amount, text):
+    assert short(amount) == text
+
+
+def test_a_loss_is_shown_with_its_sign_and_baseline():
+    sums = money(Figures.of(Totals(cost_dollars=3, baseline_dollars=2, unpriced=4)))
+    assert sums[:5] == ("-$1.00", "-50%", "$3.00", "$2.00", True)
+    assert sums.caveat.startswith("4 calls with no known price")
+
+
+def test_a_rewrite_between_sampled_turns_is_placed_by_its_time():
+    spread = [Report("turn", t, "m", history_tokens=40 * t, view_tokens=100) for t in (0, 10, 20)]
+    drawn = chart(spread, [Report("turn", 15, "m", view_tokens=50, rewrite="rent")], 300)
+    assert drawn.marks == [(75, "rent")]
+    assert drawn.history == "0.00,100.00 50.00,50.00 100.00,0.00"
+    assert [tokens for _, tokens in drawn.levels] == [0, 200, 400, 600, 800]
