@@ -206,7 +206,7 @@ class ChatReply(Joiner):
                 "finish_reason": reason,
             }
             return dumps({**last.whole, "choices": [choice]})
-        pieces = [self._unsent_opening()]
+        pieces = [self._unsent_opening]
         waiting = [c for c in last.calls if c.shown is None and c.name not in self.hidden]
         if waiting:
             delta = {"tool_calls": [self._reveal(call) for call in waiting]}

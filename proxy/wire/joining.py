@@ -24,8 +24,8 @@ class Joiner(Reply):
         self._rounds = 0  # those that ended well
         self._hid = False  # whether any of them made a hidden call
         self._started = False  # whether the client has had anything
-        self._opening: list[bytes] = []  # of the round in progress
-        self._last_opening: list[bytes] = []
+        self._opening: list[bytes] | None = []  # None once the round has had content
+        self._unsent_opening = b""  # of the last round
         self._failure: Failure | None = None
         self._body = b""  # of the last round that came whole
 
@@ -54,7 +54,7 @@ class Joiner(Reply):
         if not round.failure:
             self._rounds += 1
             self._hid |= any(call.name in self.hidden for call in round.calls)
-            self._last_opening = self._opening
+            self._unsent_opening = b"".join(self._opening or ())
         self._opening, self._failure, self.ended = [], None, False
         return round
 
@@ -63,20 +63,17 @@ class Joiner(Reply):
         return self._rounds == 1 and not self._hid
 
     def _open(self, raw: bytes) -> bytes:
-        """Pass on an event that is no content, and so does not start the response."""
-        if self._started:
+        """An event that is no content waits for some, so that its round can still be retried."""
+        if self._opening is None:
             return raw
         self._opening.append(raw)
         return b""
 
     def _send(self, raw: bytes) -> bytes:
-        if self._started:
+        if self._opening is None:
             return raw
-        self._started = True
-        return b"".join(self._opening) + raw
-
-    def _unsent_opening(self) -> bytes:
-        return b"" if self._started else b"".join(self._last_opening)
+        opening, self._opening, self._started = self._opening, None, True
+        return b"".join(opening) + raw
 
     def _interrupted(self, cause: str = "before its end") -> Failure:
         message = f"The upstream's reply stopped {cause}."

@@ -19,6 +19,7 @@ from proxy.wire.values import Json, dumps, loads, mapping, objects
 
 MAX_MARKS = 4
 LOOK_BACK = 20
+WORTH_A_MARK = 500  # tokens
 SHORT, LONG = 300, 3600  # the lifetimes, in seconds
 MARK_KEY = b'"cache_control"'
 UNMARKABLE = (b'"thinking"', b'"redacted_thinking"')
@@ -99,9 +100,12 @@ def _wanted(view: Sequence[Message], theirs: list[int]) -> Iterator[int]:
     reply = next((at for at in range(end, 0, -1) if view[at].role == "assistant"), 0)
     if reply and sum(len(message.parts) for message in view[reply : end + 1]) >= LOOK_BACK - 1:
         yield _lasting(view, reply - 1)  # where the previous request ended
-    # The next rewrite is most likely to leave the oldest of the proxy's blocks as it is.
     blocks = [at for at in range(end) if view[at].own and view[at].role == "user"]
-    yield from blocks[:1]
+    if blocks:
+        # A rewrite leaves alone what stands before the blocks, and may only add to them.
+        if sum(message.tokens for message in view[: blocks[0]]) >= WORTH_A_MARK:
+            yield blocks[0] - 1
+        yield next(at for at in blocks if at + 1 not in blocks)
     yield from reversed(theirs)
     yield from reversed(blocks)
 

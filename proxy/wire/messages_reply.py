@@ -157,7 +157,7 @@ class MessagesReply(Joiner):
         if last.whole:
             joined = {**last.whole, "content": self._visible, "stop_reason": reason}
             return self._body if untouched else dumps(joined)
-        pieces = [self._unsent_opening()]
+        pieces = [self._unsent_opening]
         for value, raw in last.ending:
             if value.get("type") == "message_delta" and not untouched:
                 # The client's opening event may hold an earlier round's counts.

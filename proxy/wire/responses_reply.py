@@ -202,7 +202,7 @@ class ResponsesReply(Joiner):
             if "sequence_number" in value:
                 value["sequence_number"] = self._sequence
             raw = named(value)
-        return self._unsent_opening() + raw + last.trailer
+        return self._unsent_opening + raw + last.trailer
 
     def fail(self, failure: Failure) -> bytes:
         # The SDKs raise on an `error` member; Codex reads only `response.failed`.

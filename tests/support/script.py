@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -124,6 +125,9 @@ class Request:
     items: list = field(default_factory=list)  # Responses: the input, with any stored history
     rejected: Rejected | None = None
     answer: Answer | None = None
+    reply: dict = field(default_factory=dict)  # the answer as the protocol's whole body
+    arrived: float = field(default_factory=time.perf_counter)
+    seconds: float = 0  # from then until the answer began
     abandoned: asyncio.Event = field(default_factory=asyncio.Event)  # the caller hung up
 
     @property

@@ -18,6 +18,7 @@ Endpoints are known by the end of their path, so `url` (an origin) works with an
 import asyncio
 import inspect
 import json
+import time
 from collections import deque
 from dataclasses import replace
 
@@ -190,11 +191,11 @@ class Upstream:
             answer.text + answer.reasoning + "".join(c.spelled for c in calls)
         )
         if not isinstance(answer.usage, bool):
-            request.tokens, request.cached, request.written = answer.usage, 0, 0
+            request = replace(request, tokens=answer.usage, cached=0, written=0)
         return dialect.whole(request, answer, self._replies)
 
     async def _answer(self, http, request, dialect, answer):
-        whole = self.whole(request, dialect, answer)
+        request.reply = whole = self.whole(request, dialect, answer)
         response = web.StreamResponse(headers={"x-request-id": f"request-{self._replies}"})
         if request.stream:
             stream, cut = dialect.stream(request, whole), EVENTS_TO_FIRST_CONTENT[request.protocol]
@@ -207,6 +208,7 @@ class Upstream:
             first, rest = [body[: len(body) // 2]], [body[len(body) // 2 :]]
         response.content_type = "text/event-stream" if request.stream else "application/json"
         await _pause(answer.wait)
+        request.seconds = time.perf_counter() - request.arrived
         await response.prepare(http)
         await _write(response, first, answer.chunk)
         await _pause(answer.stall)

@@ -152,3 +152,10 @@ def test_a_compaction_stays_in_front_of_the_block_that_covers_it():
 )
 def test_a_history_that_the_server_manages_is_left_alone(fields, bypassed):
     assert bool(envelope("messages", **fields).bypass) == bypassed
+
+
+def test_long_rules_in_front_of_the_block_get_the_spare_mark():
+    system, task = [text("A", SHORT), text("B", SHORT)], said("user", text("Task.", SHORT))
+    for rules, spare in (("A rule. " * 500, 0), ("A rule.", 2)):
+        view = [said("user", text(rules)), BLOCK, BLOCK, task]
+        assert marked(arranged(view, system=system)) == [spare, 3]
