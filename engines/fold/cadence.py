@@ -37,11 +37,13 @@ def earned(turn: Turn, last: FoldEvent | None, options: FoldOptions) -> bool:
 
 def worth_folding(turn: Turn, last: FoldEvent | None, options: FoldOptions) -> bool:
     new = turn.branch.tokens(last.log_offset if last else 0)
-    old_enough = turn.branch.tokens(0, cut(turn.branch, options.keep_tokens))
+    old_enough = turn.branch.tokens(0, cut(turn.branch, options.tail(turn.terms.window)))
     return min(new, old_enough) >= 2 * options.budget(turn.terms.window)
 
 
-def allowed(turn: Turn, last: FoldEvent | None) -> bool:
+def allowed(turn: Turn, last: FoldEvent | None, options: FoldOptions) -> bool:
+    if last and last.outcome == "unfinished" and turn.now < last.time + 2 * options.seconds:
+        return False  # it may be running still, here or in another process
     return not _backed_off(turn, last) and not _branches_die(turn)
 
 

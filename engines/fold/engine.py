@@ -31,7 +31,7 @@ class Fold(Engine):
         last = turn.latest(ATTEMPT, FoldEvent)
         if state.requested(turn, last):
             yield from self._attempt(turn, last, urgent=True)
-        elif self._due(turn, last) and cadence.allowed(turn, last):
+        elif self._due(turn, last) and cadence.allowed(turn, last, self._options):
             yield from self._attempt(turn, last, urgent=self._options.trigger_tokens is not None)
 
     def before(self, turn: Turn) -> Steps[None]:
@@ -45,7 +45,7 @@ class Fold(Engine):
         removable = sum(size for at, size in turn.view.sizes().items() if start <= at < stop)
         if removable < turn.terms.window * FALLBACK_LEAST or (last and state.pending(turn, last)):
             return
-        if (last is None or last.outcome != "unfinished") and cadence.allowed(turn, last):
+        if cadence.allowed(turn, last, self._options):
             event = yield from self._attempt(turn, last, urgent=True)
             if event.block:
                 return
@@ -71,7 +71,7 @@ class Fold(Engine):
 
     def _attempt(self, turn: Turn, last: FoldEvent | None, *, urgent: bool) -> Steps[FoldEvent]:
         branch, log, options = turn.branch, turn.log, self._options
-        stop = cadence.cut(branch, options.keep_tokens)
+        stop = cadence.cut(branch, options.tail(turn.terms.window))
         event = FoldEvent(
             attempt=last.attempt + 1 if last else 1,
             time=turn.now,
@@ -108,7 +108,7 @@ class Fold(Engine):
         """From behind the checkpoint, or else the task, to the kept tail. It divides no cover."""
         branch, covers = turn.branch, turn.view.covers
         start = max((c.stop for c in covers if _has_checkpoint(turn, c)), default=1)
-        kept = max(self._options.keep_tokens, int(turn.terms.window * FALLBACK_KEPT))
+        kept = int(turn.terms.window * FALLBACK_KEPT)
         start, stop = branch.unit_stop(start - 1), cadence.cut(branch, kept)
         for cover in covers:
             start = cover.start if cover.start < start < cover.stop else start

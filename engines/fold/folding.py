@@ -59,6 +59,7 @@ class Folding:
         self._briefing = Briefing(turn, deeds, options.seconds)
         self._state, self._drops = carried(turn, options.workspace_root), handoffs(turn)
         self._blocks, self._gains = len(turn.log.blocks), len(turn.log.gains)
+        self._commits = len(turn.log.notes.get(COMMIT, ()))
         self._budget = options.budget(turn.terms.window)
 
     def run(self) -> Steps[Commit]:
@@ -99,6 +100,8 @@ class Folding:
                 raise NoFold(f"the {role} did not answer: {answer.error}", "failed")
             if not turn.log.has(turn.branch.tip):
                 raise NoFold("its branch could not be stored", "failed")
+            if len(turn.log.notes.get(COMMIT, ())) != self._commits:
+                raise NoFold("another fold was committed while it ran", "failed")
             if any(at < self._stop for at in turn.log.gained(turn.branch, self._gains)):
                 raise NoFold("the client changed a message that it had read", "failed")
             try:

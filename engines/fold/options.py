@@ -21,5 +21,8 @@ class FoldOptions(Options):
     seconds: float = Field(120.0, gt=0, description="How long to wait for one role call.")
     workspace_root: str = Field("", description="Files under this folder are named from it.")
 
+    def tail(self, window: int) -> int:
+        return min(self.keep_tokens, window // 6)
+
     def budget(self, window: int) -> int:
         return min(self.checkpoint_tokens, max(window // 16, SMALLEST_CHECKPOINT))

@@ -176,7 +176,8 @@ class FoldStatus(Struct, frozen=True):
 def fold_status(turn: Turn) -> FoldStatus:
     """Everything that folds hold on the turn's branch."""
     state = carried(turn)
-    events = {e.attempt: e for _, e in reversed(list(turn.notes(ATTEMPT, FoldEvent)))}
+    noted = reversed(list(turn.notes(ATTEMPT, FoldEvent)))
+    events = {(note.at, event.attempt): event for note, event in noted}
     carriers = [
         CarrierStatus(
             carrier_id,

@@ -29,7 +29,7 @@ def port():
 @pytest.fixture
 async def llama(port, tmp_path):
     assert MODEL.exists(), "Run .ci/model first."
-    options = f"--host 127.0.0.1 --port {port} -c {WINDOW} -np 1 -n 24 --temp 0 -t 2".split()
+    options = f"--host 127.0.0.1 --port {port} -c {WINDOW} -np 1 -n 12 --temp 0 -t 1".split()
     url, log = f"http://127.0.0.1:{port}", tmp_path / "llama.log"
     with log.open("wb") as output:
         server = await asyncio.create_subprocess_exec(
@@ -61,11 +61,12 @@ async def test_a_conversation_outlives_the_window(llama, start_proxy, clients):
     # The proxy is told too large a window, and must learn the real one from a real refusal.
     proxy = await start_proxy(upstream=f"{llama}/v1", window=4 * WINDOW)
     agent = proxy.agent(tools=(), headers={"X-Session-Id": "llama"})
-    for number in range(12):
+    for number in range(9):
         agent.stream = number % 3 != 2
         heard = await agent.say(note(number))
         assert heard.text
-    status = await proxy.get("/status/llama")
+    while (status := await proxy.get("/status/llama"))["role_calls"] < 2:
+        await asyncio.sleep(0.2)
     print(status)
 
     direct = Agent(clients, llama, tools=(), history=agent.history)

@@ -1,20 +1,29 @@
 """Folds through the real server."""
 
 import asyncio
+import re
 from itertools import pairwise
 
 import pytest
 
 from tests.engines.fold.session import diligent
+from tests.support.agent import file_text
 from tests.support.script import Answer, Call, HttpError
 
 CHECKPOINT = "<carryon_checkpoint>"
+SUMMARY = "Two more files were read, and neither of them has a bearing on the task."
 EAGER = {"trigger_tokens": 8000}
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 
 
 def play_roles(request):
     return diligent(request.role, request.last.text) if request.role else None
+
+
+def compress_newest_range(request):
+    start, end = re.findall(r"(m\d{5})–(m\d{5})", request.results[0])[-1]
+    wanted = {"startId": start, "endId": end, "summary": SUMMARY}
+    return Answer(calls=[Call("compress", {"content": [wanted]})])
 
 
 def rewrites(requests):
@@ -93,7 +102,8 @@ async def test_carriers_survive_a_restart_in_mid_fold(start_proxy, upstream):
     upstream.script = lambda r: Answer(wait=30) if r.role == "compiler" else play_roles(r)
     await agent.work(8)
     assert upstream.role_calls[-1].role == "compiler"
-    await proxy.restart()
+    await proxy.restart(fold=EAGER | {"seconds": 1})  # it gives the lost fold twice that
+    await asyncio.sleep(2)
     upstream.script = play_roles
     await agent.work(16)
     assert finding in upstream.requests[-1].text
@@ -145,6 +155,23 @@ async def test_folds_alone_keep_a_conversation_inside_its_window(start_proxy, up
     view = upstream.requests[-1].text
     assert (CHECKPOINT in view) == (roles == "working")
     assert (diligent("summary", "") in view) == (roles == "only summaries")
+
+
+async def test_a_fold_an_acp_block_and_a_nudge_share_one_request(start_proxy, upstream, protocol):
+    upstream.script = play_roles
+    agent = (await start_proxy(window=40_000)).agent(protocol)
+    while not upstream.requests or CHECKPOINT not in upstream.requests[-1].text:
+        await agent.work(1, size=6000)
+    await agent.work(2, size=8000)
+    upstream.queue(Answer(calls=[Call("acp_status")]), compress_newest_range, "Compressed.")
+    await agent.work(0, task="Tidy up.")
+    upstream.queue(*(Answer(calls=[Call("read", {"path": name})]) for name in ("a.py", "b.py")))
+    await agent.say("Read two more.")
+    await agent.answer(file_text(100, 26_000))
+    await agent.answer(file_text(101, (32_000 - upstream.requests[-1].tokens) * 4))
+    assert "[Context notice" in upstream.requests[-1].text
+    assert CHECKPOINT in upstream.requests[-1].text
+    assert SUMMARY in upstream.requests[-1].text
 
 
 async def test_a_small_window_under_a_large_system_prompt_does_not_thrash(start_proxy, upstream):

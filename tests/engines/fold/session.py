@@ -51,14 +51,14 @@ class Session:
     def __init__(self, engines=("digest", "fold"), window=200_000, **options):
         self.log, self.branch, self.memo, self.viewer = Log(), Branch(), {}, Viewer(WIRE)
         self.terms = Terms(window=window, engines=frozenset(engines))
-        self.turns_left, self.asks = 0, []
+        self.turns_left, self.now, self.asks = 0, 0.0, []
         scheduler = SimpleNamespace(turns_left=lambda _: self.turns_left)
         self.engine = Fold(scheduler, FoldOptions(**{"keep_tokens": 0} | options))
         self.add("user", "Fix the bug.")
 
     @property
     def turn(self):
-        return Turn(self.log, self.branch, self.viewer, self.terms, 0.0, memo=self.memo)
+        return Turn(self.log, self.branch, self.viewer, self.terms, self.now, memo=self.memo)
 
     @property
     def status(self):

@@ -94,16 +94,16 @@ def test_a_model_that_never_folds_costs_under_three_percent(cost):
     assert sum(attempt.cost for attempt in session.status.attempts) < 0.03 * spent
 
 
-def test_a_fold_that_is_cut_off_backs_off_too():
+def test_a_fold_that_may_be_running_elsewhere_is_given_time():
     session = Session()
     session.read(20)
     steps = session.engine.after(session.turn)
     next(steps)
     steps.close()
-    session.read()
+    session.read(7)
     assert not session.after()
     assert [attempt.outcome for attempt in session.status.attempts] == ["unfinished"]
-    session.read(6)
+    session.now += 241
     assert session.after()
 
 

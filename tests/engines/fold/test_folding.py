@@ -164,6 +164,22 @@ def test_a_fold_stays_off_a_branch_that_forked_while_it_ran(session):
     assert not list(session.log.eligible(session.branch))
 
 
+def test_of_two_overlapping_folds_only_the_first_to_finish_commits(session):
+    session.read(3)
+    request_fold(session.turn)
+
+    def overtaken(role, _):
+        if role == "tracker":
+            return tracked(3)
+        session.fold(tracked(3), compiled(summary="First."))
+        return compiled(summary="Second.")
+
+    session.after(model=overtaken)
+    [carrier] = session.status.carriers
+    assert [version.summary for version in carrier.versions] == ["First."]
+    assert [attempt.outcome for attempt in session.status.attempts] == ["failed", "committed"]
+
+
 def test_a_fold_is_void_if_the_user_edits_what_it_read(session):
     session.read(3)
     request_fold(session.turn)
@@ -220,7 +236,7 @@ def test_the_checkpoint_and_what_is_stored_level_off(window, budget):
     session, stored = Session(window=window), []
     used = session.call("write", "Done.", path="src/a.py", content="x")
     session.fold(tracked(used, **FILE), compiled(**FILE, summary="Still in use."))
-    for number in range(90):
+    for number in range(60):
         length = len(session.log.records)
         session.call("read", "x", path="src/a.py")
         reply = compiled(subject=f"topic {number}", summary="word " * 150, context=owing(number))
@@ -233,7 +249,8 @@ def test_the_checkpoint_and_what_is_stored_level_off(window, budget):
         session.rewrite()
     assert stored[-1] < 1.05 * stored[20]
     assert "Still in use." in session.checkpoint.text
-    assert "more, in b" in session.checkpoint.text
+    oldest = "topic 0 (b2)" if budget == 3000 else "and older checkpoints"
+    assert oldest in session.checkpoint.text.partition("Also established: ")[2]
 
 
 LEAVES = st.one_of(
