@@ -5,56 +5,59 @@ rewrite would add. Both follow from the log and the branch alone, so a restart d
 """
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from engines.turn import Turn
 
 Profile = Literal["lean", "balanced", "careful"]
 
-FACT_COST: dict[Profile, float] = {"lean": 8_000, "balanced": 30_000, "careful": 90_000}
+FACT_COST: dict[Profile, float] = {"lean": 5_000, "balanced": 30_000, "careful": 130_000}
 SHORT_TOKENS = 32_000
 NEAR_WINDOW = 0.9
 OFFER_TOKENS = 900  # the proxy's tools and guidance, which join at the first rewrite
-FIRST_DIGEST_TOKENS = 6_000
-LOSSES_PER_REWRITE = 0.2
-TAIL_PER_FACT_COST = 0.04
 TURNS_PER_REWRITE = 15
-FORESIGHT = 0.0
+FRESH_PER_ROOT_COST = 58  # a digest's new text grows with the square root of a fact's cost
+TAIL_PER_COST = 0.02
+LOSSES_PER_REWRITE = 0.1  # facts
+LOSSES_PER_READING = 0.015  # facts, for each long message that is hidden
+READING_TOKENS = 400
+FOLD_COST = 5_000  # role calls, averaged over the rewrites with and without a fold
+YOUNG_MARGIN = 4.0
+LEAST_READ = 0.005  # where cache reads are free, a long view still slows every request
 
 
-@dataclass(frozen=True, slots=True)
-class Account:
-    rent: float
-    price: float
+class Account(NamedTuple):
+    rent: float  # this request's included
+    losses: float  # the lookups and role calls that a rewrite will cause
+    writes: float  # what it adds in cache writes
     removable: int
     growth: float  # tokens per request
+    young_for: float  # requests, during which the first rewrite needs a wide margin
 
 
-@dataclass(frozen=True, slots=True)
 class Scheduler:
-    profile: Profile = "balanced"
-
-    @property
-    def fact_cost(self) -> float:
-        """What it is taken to cost when the model needs a fact that the view has lost."""
-        return FACT_COST[self.profile]
+    def __init__(self, profile: Profile = "balanced") -> None:
+        self.fact_cost = FACT_COST[profile]  # when the model needs a fact that the view has lost
 
     def floor(self, turn: Turn) -> int:
         """A conversation with fewer tokens than this is never rewritten."""
         return min(SHORT_TOKENS, turn.terms.window // 2)
+
+    def fresh_tokens(self) -> int:
+        """About how much of a digest differs from the one before."""
+        return int(FRESH_PER_ROOT_COST * math.sqrt(self.fact_cost))
 
     def tail(self, turn: Turn) -> int:
         """Tokens of the newest messages that a rewrite leaves as they are."""
         room = max(turn.terms.window - turn.head_tokens, 0)
         if not turn.terms.takes_tools:
             return room // 3  # this model cannot fetch anything back
-        return min(int(self.fact_cost * TAIL_PER_FACT_COST), room // 8)
+        return min(int(self.fact_cost * TAIL_PER_COST), room // 8)
 
     def break_even(self, turn: Turn) -> float:
-        """The chance of use per request above which one token is worth keeping in a digest."""
+        """The chance of use per request above which a token is worth keeping in a digest."""
         prices = turn.terms.prices
-        rewriting = (prices.cache_write - prices.cache_read) / TURNS_PER_REWRITE
+        rewriting = max(prices.cache_write - prices.cache_read, 0) / TURNS_PER_REWRITE
         return (prices.cache_read + rewriting) / self.fact_cost
 
     def crowded(self, turn: Turn) -> bool:
@@ -62,60 +65,68 @@ class Scheduler:
 
     def due(self, turn: Turn) -> str:
         """Why a voluntary rewrite pays now; empty if it does not."""
-        if not turn.terms.takes_tools or _history(turn) < self.floor(turn):
+        if not turn.terms.takes_tools or self._short_by(turn) > 0:
             return ""
         account, prices = self._account(turn), turn.terms.prices
         if account.removable <= 0:
             return ""
-        if account.rent + FORESIGHT * account.removable * prices.cache_read >= account.price:
+        margin = YOUNG_MARGIN if account.young_for > 0 else 1
+        if account.rent >= (account.losses + account.writes) * margin:
             return "rent reached price"
-        expired = turn.terms.cache_cold and prices.cache_write > prices.cache_read
-        saved = account.rent + account.removable * prices.cache_write
-        return "cache expired" if expired and saved >= self._losses() else ""
+        # With the cache gone, the removable tokens would be written again, and a digest no more.
+        saved = account.rent + account.removable * (prices.cache_write - prices.cache_read)
+        return "cache expired" if turn.terms.cache_cold and saved >= account.losses else ""
 
     def turns_left(self, turn: Turn) -> float:
         """About how many requests remain before a rewrite; infinite for a short conversation."""
-        short_by = self.floor(turn) - _history(turn)
+        short_by = self._short_by(turn)
         if short_by > self.floor(turn) / 4:
             return math.inf
-        account = self._account(turn)
-        to_window = (turn.terms.window * NEAR_WINDOW - turn.tokens) / account.growth
+        rent, losses, writes, removable, growth, young_for = self._account(turn)
+        to_window = max(turn.terms.window * NEAR_WINDOW - turn.tokens, 0) / growth
         if not turn.terms.takes_tools:
-            return max(to_window, 0.0)
+            return to_window
         # Each request adds `growth` to what is removable, so rent grows with the square of time.
-        owed = max(account.price - account.rent, 0) / max(turn.terms.prices.cache_read, 1e-3)
-        reached = math.sqrt(max(account.removable, 0) ** 2 + 2 * account.growth * owed)
-        to_price = (reached - account.removable) / account.growth - FORESIGHT
-        return max(min(max(to_price, short_by / account.growth), to_window), 0.0)
+        owed = max(losses + writes - rent, 0) / max(turn.terms.prices.cache_read, LEAST_READ)
+        reached = math.sqrt(max(removable, 0) ** 2 + 2 * growth * owed)
+        return min(max((reached - removable) / growth, short_by / growth, young_for), to_window)
 
-    def _losses(self) -> float:
-        return self.fact_cost * LOSSES_PER_REWRITE
+    def _short_by(self, turn: Turn) -> int:
+        return self.floor(turn) - turn.head_tokens - turn.branch.tokens()
 
     def _account(self, turn: Turn) -> Account:
         view, branch, prices = turn.view, turn.branch, turn.terms.prices
-        since, in_front, written = 0, 0, FIRST_DIGEST_TOKENS + OFFER_TOKENS
-        if view.plan:
-            since = turn.log.entries[view.plan.at].position
-        if view.covers and turn.log.blocks[view.covers[0].block].kind == "digest":
-            cover = view.covers[0]
-            in_front = branch.tokens(0, cover.start)
-            written = view.messages[view.positions.index(cover.start)].tokens
-            written += sum(branch.messages[at].tokens for at in cover.kept)
-        written = min(written + self.tail(turn), turn.terms.window // 3)
-        # What lay before the newest unit of each request, and a digest would not have replaced.
-        base = view.tokens - branch.tokens() - in_front - written
-        replies = [
+        read = max(prices.cache_read, LEAST_READ)
+        since = turn.log.entries[view.plan.at].position if view.plan else 0
+        fresh = min(self.fresh_tokens(), turn.terms.window // 4) + self.tail(turn)
+        staying = self._staying(turn) or fresh + OFFER_TOKENS + branch.messages[0].tokens
+        # For each request: what lay before its newest reply, less what a rewrite would leave.
+        base = view.tokens - branch.tokens() - staying
+        later = branch.messages[since:]
+        removable = [
             base + branch.totals[at]
-            for at in range(since, len(branch))
-            if branch.messages[at].role == "assistant" and branch.starts_unit(at)
-        ]
-        rent = sum([tokens for tokens in replies if tokens > 0]) * prices.cache_read
-        rewritten = written if view.plan else written + turn.head_tokens
-        price = rewritten * max(prices.cache_write - prices.cache_read, 0) + self._losses()
-        growth = branch.tokens(since) / len(replies) if len(replies) > 3 else 0
-        growth = growth or 2 * branch.tokens() / len(branch)
-        return Account(rent, price, replies[-1] if replies else 0, max(growth, 1))
+            for at, message in enumerate(later, since)
+            if message.role == "assistant" and branch.starts_unit(at)
+        ] or [0]
+        rent = sum([tokens for tokens in removable if tokens > 0]) + removable[-1]
+        readings = sum([message.tokens > READING_TOKENS for message in later])
+        losses = self.fact_cost * (LOSSES_PER_REWRITE + LOSSES_PER_READING * readings)
+        losses += FOLD_COST if "fold" in turn.terms.engines else 0
+        # The first rewrite adds the proxy's tools, and so breaks the cache from its first byte.
+        written = min(fresh, staying) if view.plan else staying + turn.head_tokens
+        writes = written * max(prices.cache_write - prices.cache_read, 0)
+        growth = 2 * branch.tokens() / len(branch)
+        if len(removable) > 3:
+            growth = branch.tokens(since) / len(removable)
+        # Most conversations end early, before the reads that a rewrite saves add up to a write.
+        young_for = 0 if view.plan else prices.cache_write / read - len(removable)
+        return Account(rent * read, losses, writes, removable[-1], max(growth, 1), young_for)
 
-
-def _history(turn: Turn) -> int:
-    return turn.head_tokens + turn.branch.tokens()
+    def _staying(self, turn: Turn) -> int:
+        """Tokens that the next rewrite will leave, going by the digest in force; 0 without one."""
+        view, branch = turn.view, turn.branch
+        if not view.covers or turn.log.blocks[(cover := view.covers[0]).block].kind != "digest":
+            return 0
+        digest = view.messages[view.positions.index(cover.start)].tokens
+        kept = sum([branch.messages[at].tokens for at in cover.kept])
+        return branch.tokens(0, cover.start) + digest + kept + self.tail(turn)

@@ -16,7 +16,8 @@ from engines.scheduler import OFFER_TOKENS, Scheduler
 from engines.steps import Steps
 from engines.turn import Turn
 
-WORK_TOKENS = 1200
+WORK_SHARE = 0.12  # of a digest's fresh text, for the agent's steps
+LEAST_WORK = 600
 SMALLEST_DIGEST = 300
 READ_AHEAD_TURNS = 5
 
@@ -125,7 +126,8 @@ class Digest(Engine):
         return True
 
     def _write(self, turn: Turn, scope: Scope, limit: int, bare: bool) -> tuple[str, Scope]:
-        work, break_even = WORK_TOKENS, self._scheduler.break_even(turn)
+        work = max(int(self._scheduler.fresh_tokens() * WORK_SHARE), LEAST_WORK)
+        break_even = self._scheduler.break_even(turn)
         if not turn.terms.takes_tools:
             work = max(limit // 3, work)
         tokens = limit

@@ -1,38 +1,62 @@
 """The files and pages in use: their latest known text, in pieces that can be kept or left out."""
 
+import posixpath
 import re
-from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 from engines.actions import Action, Change, same_path
+from engines.digest.names import names_in
 from engines.digest.quoting import tagged
 from engines.digest.scope import Scope
 from engines.message import count_tokens
 
-NUMBERED = re.compile(r" *\d+(?:→|\t|: |\| )")
-LINE_NUMBERS = re.compile(r"^ *\d+(?:→|\t|: ?|\| ?)", re.MULTILINE)
+LINE_NUMBER = re.compile(r"^ {0,8}(\d{1,7})(?:→|\t|: ?|\| ?)", re.MULTILINE)
 MOST_PASSAGES = 120
 PASSAGE_CHARACTERS = 64_000
-PIECE_CHARACTERS = 400
+PIECE_CHARACTERS = 500
+MOST_LINES = 200
+GAP = "[… since changed]\n"
 TELLING_CHARACTERS = 12  # a shorter line, such as a lone brace, says nothing of where it is from
 
-# The chance per request that a piece is needed, just after it was seen in each way.
-WEIGHTS = {"read": 0.03, "edit": 0.03, "write": 0.01, "fetch": 0.01}
-PATIENCE = 8.0
-FADE = 1.3
-CROWD = 4.0
-CROWDING = 0.7
-GAIN = 1.0
+# The chance per request that a token of a file just touched is needed, and what scales it.
+CHANCE = 7e-7
+PATIENCE = 8.0  # requests
+FADE = 1.2
+FORGOTTEN_AFTER = 80  # requests
+ATTENTION = 3.0
+FOCUS = 1.5
+EDITING = 0.6  # an agent that is editing a lot quotes a lot
+USUAL_PIECES = 20
+SHORTNESS = 0.3  # a short read was aimed at something
+LEFT_ALONE = 0.6  # the agent edited other parts of the passage
+PENDING = 7.0  # the brief names the file, and the agent has yet to edit it
+CHECKLIST = 20.0  # what is left of a plan that the agent ticks off in a file
+OPENING = 2.0
+PAGE_OPENING = 40.0
+
+
+class Interest(NamedTuple):
+    request: int
+    brief: str  # the user's latest words and the agent's plan
+    attention: Mapping[str, float]  # by name
 
 
 @dataclass(slots=True)
 class Piece:
     text: str  # whole lines; empty where a write has outdated it
     position: int
-    request: int
-    way: str  # a key of WEIGHTS
+    edited: bool = False
+    _names: tuple[str, ...] | None = None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        if self._names is None:
+            self._names = names_in(self.text)
+        return self._names
 
 
 @dataclass(slots=True)
@@ -41,7 +65,9 @@ class Passage:
 
     paths: tuple[str, ...]
     position: int
-    pieces: list[Piece] = field(default_factory=list)
+    touched: int  # the last request that read or changed its file
+    pieces: list[Piece]
+    opening: float = 1.0  # how much more its first piece tells than the others
 
     def of(self, path: str) -> bool:
         return any(same_path(path, own) or own.startswith(path + "/") for own in self.paths)
@@ -50,6 +76,7 @@ class Passage:
 class Files:
     def __init__(self) -> None:
         self.passages: deque[Passage] = deque(maxlen=MOST_PASSAGES)
+        self._edits: deque[int] = deque(maxlen=30)  # the requests that made the latest ones
         self.swept = -1  # the position of the last command that changed files without naming them
 
     def note(self, action: Action, output: str, failed: bool, position: int, request: int) -> None:
@@ -62,16 +89,20 @@ class Files:
                 self.swept = position
         if failed:
             return
+        for path in (*action.reads, *action.writes):
+            for passage in self.passages:
+                if passage.of(path):
+                    passage.touched = request
+        self._edits += [request] * len(action.writes)
         for change in action.changes:
             self._change(change, position, request)
         if action.kind in ("read", "fetch") and len(output) > 200:
-            text = output[:PASSAGE_CHARACTERS]
-            if any(map(NUMBERED.match, text[:600].split("\n", 5))) and action.kind == "read":
-                text = LINE_NUMBERS.sub("", text)
+            text = unnumbered(output[:PASSAGE_CHARACTERS])
             paths = action.reads or (action.target,)
             self._supersede(paths, text, action.partial)
-            pieces = list(_split(text, position, request, action.kind))
-            self.passages.append(Passage(paths, position, pieces))
+            opening = OPENING if action.reads else PAGE_OPENING
+            pieces = list(_split(text, position))
+            self.passages.append(Passage(paths, position, request, pieces, opening))
 
     def _forget(self, path: str) -> None:
         for passage in [passage for passage in self.passages if passage.of(path)]:
@@ -91,33 +122,47 @@ class Files:
     def _change(self, change: Change, position: int, request: int) -> None:
         path, old, new = change
         placed = False
-        if old is None or not old.strip():
+        if old is None:
             self._forget(path)
-        else:
+        elif old.strip():
             for passage in self.passages:
                 if passage.of(path):
-                    placed |= _edit(passage, old, new, position, request, placed)
+                    placed |= _edit(passage, old, new, position, placed)
         if not placed and new.strip():
-            way = "write" if old is None else "edit"
-            pieces = list(_split(new[:PASSAGE_CHARACTERS], position, request, way))
-            self.passages.append(Passage((path,), position, pieces))
+            pieces = list(_split(new[:PASSAGE_CHARACTERS], position, edited=old is not None))
+            opening = OPENING if old is None else 1.0
+            self.passages.append(Passage((path,), position, request, pieces, opening))
 
-    def chance(self, passage: Passage, piece: Piece, request: int) -> float:
-        fresh = GAIN * WEIGHTS[piece.way] * (1 + (request - piece.request) / PATIENCE) ** -FADE
-        crowd = 1 if piece.way == "edit" else len(passage.pieces)
-        return float(fresh * (1 + crowd / CROWD) ** -CROWDING)
-
-    def render(self, scope: Scope, request: int, break_even: float, tokens: int) -> str:
-        worth = [
-            (value, piece)
+    def _values(self, scope: Scope, interest: Interest) -> Iterator[tuple[float, Piece]]:
+        """Each piece with the chance of use of one of its tokens."""
+        request, brief, attention = interest
+        live = [
+            passage
             for passage in self.passages
-            if scope.tells(passage.position)
-            for piece in passage.pieces
-            if piece.text
-            and not scope.dropped(piece.position)
-            and (value := self.chance(passage, piece, request) / (count_tokens(piece.text) + 8))
-            > break_even
+            if request - passage.touched < FORGOTTEN_AFTER and scope.tells(passage.position)
         ]
+        pieces = (piece for passage in live for piece in passage.pieces)
+        spread = Counter(name for piece in pieces for name in piece.names if name in attention)
+        # A name that is all over the files says little about any one piece.
+        pull = {name: attention[name] / count**0.5 for name, count in spread.items()}
+        editing = (1 + sum(1 / (1 + (request - at) / PATIENCE) for at in self._edits)) ** EDITING
+        for passage in live:
+            chance = CHANCE * editing * (1 + (request - passage.touched) / PATIENCE) ** -FADE
+            chance *= (len(passage.pieces) / USUAL_PIECES) ** -SHORTNESS
+            edited = any(piece.edited for piece in passage.pieces)
+            named = posixpath.basename(passage.paths[0]) in brief
+            rest = LEFT_ALONE if edited else PENDING if named else 1.0
+            for at, piece in enumerate(passage.pieces):
+                if edited and "- [ ]" in piece.text:
+                    rest = CHECKLIST
+                if piece.text and not scope.dropped(piece.position):
+                    drawn = sum([pull[name] for name in piece.names if name in pull])
+                    value = chance * (1 + ATTENTION * drawn) ** FOCUS
+                    value *= max(rest, 1.0) if piece.edited else rest
+                    yield value * (1.0 if at else passage.opening), piece
+
+    def render(self, scope: Scope, interest: Interest, break_even: float, tokens: int) -> str:
+        worth = [pair for pair in self._values(scope, interest) if pair[0] > break_even]
         chosen = set()
         for _, piece in sorted(worth, key=lambda pair: -pair[0]):
             tokens -= count_tokens(piece.text) + 15
@@ -146,7 +191,14 @@ class Files:
         return "\n".join(lines)
 
 
-def _split(text: str, position: int, request: int, way: str) -> Iterator[Piece]:
+def unnumbered(output: str) -> str:
+    """A file's own text, without the line numbers that a reading tool put before it."""
+    numbers = [int(found[1]) for found in LINE_NUMBER.finditer(output[:1000])]
+    counted = len(numbers) > 1 and numbers[1] == numbers[0] + 1
+    return LINE_NUMBER.sub("", output) if counted else output
+
+
+def _split(text: str, position: int, *, edited: bool = False) -> Iterator[Piece]:
     start = 0
     while start < len(text):
         low, high = start + PIECE_CHARACTERS // 2, start + PIECE_CHARACTERS * 3 // 2
@@ -154,11 +206,11 @@ def _split(text: str, position: int, request: int, way: str) -> Iterator[Piece]:
             text.find("\n\n", low, high) + 1 or text.find("\n", start + PIECE_CHARACTERS, high) + 1
         )
         stop = stop or text.find("\n", high, high + 2 * PIECE_CHARACTERS) + 1 or high
-        yield Piece(text[start:stop], position, request, way)
+        yield Piece(text[start:stop], position, edited)
         start = stop
 
 
-def _edit(passage: Passage, old: str, new: str, position: int, request: int, placed: bool) -> bool:
+def _edit(passage: Passage, old: str, new: str, position: int, placed: bool) -> bool:
     """Apply an edit where it plainly falls. Otherwise blank every piece that it may touch."""
     pieces = passage.pieces
     texts = [piece.text or "\0" for piece in pieces]
@@ -172,13 +224,28 @@ def _edit(passage: Passage, old: str, new: str, position: int, request: int, pla
         while stop < at + len(old):
             last, stop = last + 1, stop + len(texts[last])
         text = whole[start:at] + new + whole[at + len(old) : stop]
-        pieces[first:last] = _split(text[:PASSAGE_CHARACTERS], position, request, "edit")
+        pieces[first:last] = _split(text[:PASSAGE_CHARACTERS], position, edited=True)
         return True
-    lines = sorted((line.strip() for line in old.split("\n")), key=len, reverse=True)
-    telling = [line for line in lines if len(line) >= TELLING_CHARACTERS] or lines[:1]
-    for line in telling[:200]:
-        if line in whole:
-            for piece in pieces:
-                if line in piece.text:
-                    piece.text = ""
+    _blank(pieces, whole, old)
     return False
+
+
+def _blank(pieces: list[Piece], whole: str, old: str) -> None:
+    """Take out each run of lines that may be part of `old`."""
+    lines = {line.strip() for line in old.split("\n")}
+    longest = sorted(lines, key=lambda line: (-len(line), line))[:MOST_LINES]
+    telling = [line for line in longest if len(line) >= TELLING_CHARACTERS] or longest[:1]
+    telling = [line for line in telling if line in whole]
+
+    def tells(text: str) -> bool:
+        return any(line in text for line in telling)
+
+    touched = [at for at, piece in enumerate(pieces) if tells(piece.text)] if telling else []
+    for at in {at + step for at in touched for step in (-1, 0, 1)} & {*range(len(pieces))}:
+        own = pieces[at].text.splitlines(keepends=True)
+        grouped = groupby(own, lambda line: line.strip() in lines or tells(line))
+        runs = [(hit, "".join(run)) for hit, run in grouped]
+        pieces[at].text = "".join(
+            GAP if hit and text.strip() and (tells(text) or index in (0, len(runs) - 1)) else text
+            for index, (hit, text) in enumerate(runs)
+        )

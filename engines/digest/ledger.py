@@ -1,5 +1,6 @@
 """The names in play, exactly spelled, grouped by where they were seen."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -10,15 +11,26 @@ from engines.message import CHARACTERS_PER_TOKEN
 
 # The chance per request that a name is needed, just after it was seen in each way.
 WEIGHTS = {
-    "used": 0.02, "wrote": 0.02, "said": 0.02, "user": 0.02,
-    "read": 0.006, "search": 0.003, "other": 0.001,
-}  # fmt: skip
-PATIENCE = 6.0
-FADE = 1.3
-CROWD = 40.0
-CROWDING = 0.5
-REPEAT = 0.5
-GAIN = 1.0
+    "used": 0.0024,
+    "wrote": 0.0018,
+    "user": 0.0018,
+    "said": 0.0011,
+    "read": 0.0005,
+    "search": 0.00038,
+    "other": 0.00016,
+}
+PATIENCE = 6.0  # requests
+FADE = 1.4
+CROWD = 40.0  # names
+CROWDING = 0.65
+GAIN = 2.2
+FILE = 3.0
+UNLIKELY = 0.4
+FILE_PATH = re.compile(r"/.*\.[a-z]{1,4}$")
+INCIDENTAL = re.compile(r"\d[^/]*$|^[A-Za-z-]*/[A-Za-z-]+$")  # a hash, a version, "either/or"
+ATTENDED = {"used": 1.0, "said": 1.0, "user": 1.0, "wrote": 0.5}
+ATTENTION_SPAN = 30  # requests
+BRIEF = 0.5
 
 
 class Sighting(NamedTuple):
@@ -26,7 +38,7 @@ class Sighting(NamedTuple):
     request: int
     way: str  # a key of WEIGHTS
     source: str  # the file or tool, for a reader
-    names: dict[str, int]
+    names: tuple[str, ...]
 
 
 class Ranking(NamedTuple):
@@ -42,10 +54,21 @@ def rank(sightings: Iterable[Sighting], request: int, scope: Scope) -> Ranking:
             continue
         weight = GAIN * WEIGHTS[seen.way] * (1 + (request - seen.request) / PATIENCE) ** -FADE
         weight *= (1 + len(seen.names) / CROWD) ** -CROWDING
-        for name, count in seen.names.items():
-            chances[name] = chances.get(name, 0.0) + weight * count**REPEAT
+        for name in seen.names:
+            chances[name] = chances.get(name, 0.0) + weight
         origins.update(dict.fromkeys(seen.names, seen))
     return Ranking(chances, origins)
+
+
+def attention(sightings: Iterable[Sighting], request: int, brief: str) -> dict[str, float]:
+    """How much the agent has each name in mind: it used it lately, or its `brief` has it."""
+    drawn = {piece: BRIEF for name in names_in(brief) for piece in spelled_by(name)}
+    for seen in sightings:
+        if seen.way in ATTENDED and (age := request - seen.request) < ATTENTION_SPAN:
+            weight = ATTENDED[seen.way] / (1 + age / PATIENCE) / (1 + len(seen.names) / CROWD)
+            for name in seen.names:
+                drawn[name] = drawn.get(name, 0.0) + weight
+    return drawn
 
 
 def ledger(ranking: Ranking, shown: str, scope: Scope, break_even: float, tokens: int) -> str:
@@ -55,7 +78,9 @@ def ledger(ranking: Ranking, shown: str, scope: Scope, break_even: float, tokens
     worth = [
         (value, name)
         for name, chance in ranking.chances.items()
-        if (value := chance / (len(name) + 1)) > least and name not in known
+        if chance * FILE > least * len(name)
+        and name not in known
+        and (value := chance * _kind(name) / (len(name) + 1)) > least
     ]
     room = tokens * CHARACTERS_PER_TOKEN
     chosen = []
@@ -73,7 +98,14 @@ def ledger(ranking: Ranking, shown: str, scope: Scope, break_even: float, tokens
             origin = ranking.origins[name]
             groups.setdefault(origin.source, []).append(name)
             newest[origin.source] = max(newest.get(origin.source, 0), origin.position)
-    return "\n".join(
-        f"{scope.label(newest[source], one_line(source, 40))}: {' '.join(sorted(groups[source]))}"
-        for source in sorted(groups, key=newest.__getitem__)
-    )
+    lines = []
+    for source in sorted(groups, key=newest.__getitem__):
+        names = " ".join(sorted(groups[source]))
+        told = names if source in names else f"{one_line(source, 40)}: {names}"
+        lines.append(scope.label(newest[source], told))
+    return "\n".join(lines)
+
+
+def _kind(name: str) -> float:
+    """Files are asked for again more than other names, and hashes and versions less."""
+    return FILE if FILE_PATH.search(name) else UNLIKELY if INCIDENTAL.search(name) else 1.0

@@ -1,7 +1,6 @@
 """Finding the words that a model cannot guess: paths, symbols, addresses and ids."""
 
 import re
-from collections import Counter
 from functools import lru_cache
 
 SCANNED_CHARACTERS = 48_000
@@ -15,21 +14,15 @@ MEASURE = re.compile(r"[\d.]+[a-zA-Z]{1,3}|\d{4}-\d\d-\d\dT.*")
 JOINT = re.compile(r"[./]")
 
 
-def names_in(text: str) -> dict[str, int]:
-    """Each name with how often it occurs."""
+def names_in(text: str) -> tuple[str, ...]:
     if len(text) > SCANNED_CHARACTERS:
         text = f"{text[: SCANNED_CHARACTERS * 3 // 4]} {text[-SCANNED_CHARACTERS // 4 :]}"
     addresses = ADDRESS.findall(text) if "://" in text else ()
     if addresses:
         text = ADDRESS.sub(" ", text)
-    words = Counter(text.encode().translate(BREAKS).split())
-    found = {
-        name: count
-        for word, count in words.items()
-        if 5 < len(word) < LONGEST and (name := _name(word))
-    }
-    found.update(dict.fromkeys(addresses, 1))
-    return found
+    words = dict.fromkeys(text.encode().translate(BREAKS).split())
+    found = [name for word in words if 5 < len(word) < LONGEST and (name := _name(word))]
+    return tuple(dict.fromkeys([*found, *addresses]))
 
 
 @lru_cache(maxsize=8192)

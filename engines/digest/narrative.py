@@ -10,17 +10,20 @@ from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 from engines.actions import Action, Outcome
-from engines.digest.quoting import REASON, gist, one_line, tagged, two_ends
+from engines.digest.quoting import REASON, gist, one_line, tagged
 from engines.digest.scope import Scope
 from engines.message import Message, count_tokens
 from engines.records import Block
 from engines.refs import Ref
+from engines.truncation import ends
 
 MOST_CALLS = 600
+DETAILED_STRETCHES = 3
 MOST_SPEECHES = 400
 PASTE_TOKENS = 2500  # a longer message keeps its two ends
 OLD_PASTE_TOKENS = 300
-RECENT_SHARE = 0.6  # of the agent's part, for the steps that are told one by one
+NOTIFICATION_TOKENS = 80
+RECENT_SHARE = 0.4  # of the agent's part, for the steps that are told one by one
 NOTIFICATION = re.compile(r"\s*<(?:[\w-]*notification|local-command-stdout|bash-stdout)\b")
 ANSWER = re.compile(r"User has answered|The user (?:doesn't want|said|answered|rejected)")
 ASKING = re.compile(r"ask_?(?:user|followup|human)|^question$|user_input", re.IGNORECASE)
@@ -41,9 +44,10 @@ class Call(NamedTuple):
     def of(
         cls, position: int, answered: int, tool: str, action: Action, outcome: Outcome, image: bool
     ) -> Self:
-        changed = tuple(map(posixpath.basename, action.writes + action.deletes))
+        paths = (path for path in action.writes + action.deletes if "$" not in path)
+        changed = tuple(map(posixpath.basename, paths))
         output = outcome.output
-        answer = two_ends(output, 250, "") if ASKING.search(tool) or ANSWER.match(output) else ""
+        answer = ends(output, 250, "") if ASKING.search(tool) or ANSWER.match(output) else ""
         on_files = not action.command and (action.reads or changed)
         target = " ".join(map(posixpath.basename, action.reads or changed)) if on_files else ""
         told = _told(action, outcome) + (" [image]" if image else "")
@@ -59,21 +63,26 @@ def _told(action: Action, outcome: Outcome) -> str:
     if not status and action.kind in ("write", "edit", "delete", "plan"):
         return "ok"
     count = output.count("\n") + 1
-    if not status and action.kind in ("read", "search") and count > 1:
+    if not status and (action.reads or (action.command and action.kind == "search")) and count > 1:
         return f"{count} lines"
-    if len(output) <= 80:
-        return f"{status} {one_line(output, 80)}".strip() or "no output"
+    if len(output) <= 110:
+        return f"{status} {one_line(output, 110)}".strip() or "no output"
     verdicts = [line for line in output[-1500:].split("\n") if VERDICT.search(line)]
     if action.command and verdicts:
         output = verdicts[0 if status else -1]
     size = f"{count} lines" if count > 1 else f"{len(outcome.output):,} characters"
-    return f"{status} ({size}) {one_line(output, 140 if status else 80)}".strip()
+    return f"{status} {one_line(output, 140 if status else 80)} ({size})".strip()
 
 
 class Narrative:
     def __init__(self) -> None:
         self._calls: deque[Call] = deque(maxlen=MOST_CALLS)
         self._speeches: list[int] = []
+
+    @property
+    def latest(self) -> list[int]:
+        """The positions of the user's last few messages."""
+        return self._speeches[-3:]
 
     def note(self, call: Call) -> None:
         self._calls.append(call)
@@ -90,7 +99,8 @@ class Narrative:
         texts: dict[int, str] = {}
         least = min(OLD_PASTE_TOKENS, tokens // 4)
         for at in order:
-            text = _speech(scope, at, least)
+            machine = NOTIFICATION.match(scope.branch.messages[at].prose) and at not in self.latest
+            text = _speech(scope, at, min(least, NOTIFICATION_TOKENS) if machine else least)
             if count_tokens(text) > tokens:
                 break
             texts[at], tokens = text, tokens - count_tokens(text)
@@ -127,16 +137,16 @@ class Narrative:
         room, stop = tokens * RECENT_SHARE, scope.cut
         while stop > first and room > 0:
             stop -= 1
-            for line in _step(scope, stop, calls.get(stop, []), int(room)):
+            for line in _step(scope, stop, calls.get(stop, []), max(int(room), 100)):
                 room -= count_tokens(line) + 1
                 lines.append((stop, line))
         room += tokens * (1 - RECENT_SHARE)
         starts = [at for at in self._speeches if first < at < stop]
-        for start in reversed([first, *starts]):
+        for age, start in enumerate(reversed([first, *starts]) if stop > first else ()):
             if room <= 0:
                 note = f"[earlier work left out] {scope.span(first, stop)}"
-                return [*lines, (first, note.strip())]
-            for at, line in _stretch(scope, start, stop, calls, int(room)):
+                return [*lines, (stop - 1, note.strip())]
+            for at, line in _stretch(scope, start, stop, calls, age):
                 room -= count_tokens(line) + 1
                 lines.append((at, line))
             stop = start
@@ -174,7 +184,7 @@ def _speech(scope: Scope, position: int, tokens: int) -> str:
         for at, part in enumerate(message.parts)
         if part.kind in ("image", "other")
     )
-    text = " ".join([two_ends(message.prose, tokens, ref), *attached]).strip()
+    text = " ".join([ends(message.prose, tokens, ref), *attached]).strip()
     return tagged("tool-text" if NOTIFICATION.match(text) else "user-said", text, ref)
 
 
@@ -192,18 +202,18 @@ def _step(scope: Scope, position: int, calls: list[Call], room: int) -> Iterator
         for call in calls[: max(room // 25, 1)]:
             yield scope.label(call.answered, call.line)
         if (more := len(calls) - max(room // 25, 1)) > 0:
-            yield scope.label(position, f"and {more} more calls")
+            yield f"[{more} more calls]"
 
 
 def _stretch(
-    scope: Scope, start: int, stop: int, calls: dict[int, list[Call]], room: int
+    scope: Scope, start: int, stop: int, calls: dict[int, list[Call]], age: int
 ) -> Iterator[tuple[int, str]]:
     """The work between two of the user's messages: its calls, last reasons and closing words."""
     own = [at for at in range(max(start, stop - MOST_CALLS), stop) if _own(scope, at)]
     if not own:
         return
     made = [call for at in own for call in calls.get(at, ())]
-    if made:
+    if made and age < DETAILED_STRETCHES:
         tools = Counter(call.tool for call in made).most_common(4)
         changed = list(dict.fromkeys(name for call in made for name in call.changed))
         text = ", ".join(f"{tool}×{count}" for tool, count in tools)
@@ -211,6 +221,7 @@ def _stretch(
         yield own[0], f"{scope.span(own[0], stop)} {one_line(text, 240)}".strip()
     proses = [(at, scope.branch.messages[at].prose) for at in own]
     reasons = [(at, prose) for at, prose in proses[-60:-1] if REASON.search(prose, 0, 600)]
-    for at, prose in [*reasons[-3:][: room // 100], proses[-1]]:
+    for at, prose in [*reasons[::-1][: max(DETAILED_STRETCHES - age, 0)], proses[-1]]:
         if prose.strip():
-            yield at, scope.label(at, f"agent: {gist(prose, 240)}")
+            characters = 240 if age < DETAILED_STRETCHES else 160
+            yield at, scope.label(at, f"agent: {gist(prose, characters)}")

@@ -2,13 +2,11 @@
 
 import re
 
-from engines.message import count_tokens
-
-TAGS = "digest|user-said|system-said|tool-text|standing|agent-plan|checkpoint|carried"
+TAGS = r"digest|user-said|system-said|tool-text|agent-plan|\w{0,12}checkpoint"
 OWN_TAG = re.compile(rf"<(?=\s{{0,9}}/?\s{{0,9}}(?:{TAGS})(?![\w-]))", re.IGNORECASE)
 SENTENCE_END = re.compile(r"(?<=[.!?。])\s+|\n+")
 REASON = re.compile(
-    r"because|instead|so that|rather than|decid|cho(?:se|ose)|cause|reason|the (?:issue|problem)"
+    r"instead|so that|decid|cho(?:se|ose)|cause|reason|recommend|the (?:issue|problem)"
     r"|must|cannot|can't|won't|turns out|\bsince\b",
     re.IGNORECASE,
 )
@@ -26,18 +24,6 @@ def tagged(tag: str, text: str, source: str = "") -> str:
     return f"<{opening}>{gap}{escaped(text)}{gap}</{tag}>"
 
 
-def two_ends(text: str, tokens: int, ref: str) -> str:
-    """The text or, if it is too long, its start and end around a note of what is missing."""
-    whole = count_tokens(text)
-    if whole <= tokens + 20:
-        return text
-    kept = len(text) * max(tokens, 0) // whole
-    head, tail = kept * 2 // 3, kept // 3
-    where = f", see {ref}" if ref else ""
-    gap = f"[… {len(text) - head - tail:,} characters left out{where} …]"
-    return f"{text[:head]}\n{gap}\n{text[len(text) - tail :]}"
-
-
 def one_line(text: str, characters: int) -> str:
     line = " ".join(text[: characters * 3].split())
     if len(line) > characters or len(text) > characters * 3:
@@ -50,6 +36,7 @@ def gist(prose: str, characters: int) -> str:
     """One line of an agent's prose: its opening, then the sentences that give reasons."""
     if len(prose) <= characters:
         return one_line(prose, characters)
+    prose = prose.replace("**", "")
     sentences = [part for part in SENTENCE_END.split(prose[:GIST_SCANNED]) if part.strip()]
     ranked = sorted(range(len(sentences)), key=lambda at: at and not REASON.search(sentences[at]))
     chosen: dict[int, str] = {}

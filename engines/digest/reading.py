@@ -6,7 +6,7 @@ from collections import deque
 
 from engines.actions import Action, action_of, outcome_of
 from engines.branch import Branch
-from engines.digest.files import Files
+from engines.digest.files import Files, unnumbered
 from engines.digest.ledger import Sighting
 from engines.digest.names import names_in
 from engines.digest.narrative import Call, Narrative
@@ -76,8 +76,10 @@ class Reading:
         self.tasks.note(call, action, outcome, called)
         pictured = any(p.kind == "image" and p.call_id == result.call_id for p in message.parts)
         self.narrative.note(Call.of(called, position, call.name, action, outcome, pictured))
+        if action.changes and not outcome.failed:
+            self.standing.amend(action)
         if not outcome.failed and (source := rules_source(call, action)):
-            self.standing.note(Order(position, "tool-text", source, outcome.output))
+            self.standing.note(Order(position, "tool-text", source, unnumbered(outcome.output)))
         elif closely:
             self.files.note(action, outcome.output, outcome.failed, position, self.request)
             way = action.kind if action.kind in ("read", "search") else "other"

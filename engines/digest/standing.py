@@ -3,11 +3,12 @@
 import re
 from typing import NamedTuple
 
-from engines.actions import Action, action_of, outcome_of
+from engines.actions import Action, action_of, outcome_of, same_path
 from engines.branch import Branch
-from engines.digest.quoting import tagged, two_ends
+from engines.digest.quoting import tagged
 from engines.digest.scope import Scope
 from engines.message import Message, Part, count_tokens
+from engines.truncation import ends
 
 RULES_FILE = re.compile(
     r"(?:^|/)(?:(?:SKILL|AGENTS?|CLAUDE|GEMINI|QWEN|CONVENTIONS)(?:\.local|\.override)?\.md"
@@ -58,17 +59,30 @@ class Standing:
             shortest = min(self._orders[8:-8], key=lambda order: len(order.text))
             self._orders.remove(next(repeats, shortest))
 
+    def amend(self, action: Action) -> None:
+        """Follow the agent's own changes to a rules file."""
+        for at, order in enumerate(self._orders):
+            text = order.text
+            for path, old, new in action.changes:
+                if same_path(path, order.source):
+                    text = new if old is None else text.replace(old, new, 1) if old else text
+            self._orders[at] = order._replace(text=text)
+
     def render(self, scope: Scope, tokens: int) -> str:
         """Verbatim. If they do not all fit, what tools loaded shrinks first, the oldest first."""
-        in_front = "\n".join(o.text for o in self._orders if o.position < scope.start)
-        orders: dict[str, Order] = {}
+        said = [order for order in self._orders if order.position < scope.start]
+        orders = []
         for order in self._orders:
-            if scope.tells(order.position) and order.text not in in_front:
-                orders.setdefault(order.text, order)
+            repeated = any(
+                order.text in o.text for o in said if o.tag != "tool-text" or o.tag == order.tag
+            )
+            if scope.tells(order.position) and not repeated:
+                said.append(order)
+                orders.append(order)
         texts = {}
-        for order in sorted(orders.values(), key=lambda o: (o.tag == "tool-text", -o.position)):
+        for order in sorted(orders, key=lambda o: (o.tag == "tool-text", -o.position)):
             if tokens > 0:
-                text = two_ends(order.text, max(tokens - 200, 30), scope.ref(order.position))
+                text = ends(order.text, max(tokens - 200, 30), scope.ref(order.position))
                 source = scope.label(order.position, order.source)
                 texts[order.position, order.source] = tagged(order.tag, text, source)
                 tokens -= count_tokens(texts[order.position, order.source])

@@ -5,9 +5,10 @@ import re
 import orjson
 
 from engines.actions import Action, Outcome
-from engines.digest.quoting import one_line, tagged, two_ends
+from engines.digest.quoting import one_line, tagged
 from engines.digest.scope import Scope
 from engines.message import Part, count_tokens
+from engines.truncation import ends
 
 CREATED = re.compile(r"Task #(\w+) created successfully: (.+)")
 MOST_TASKS = 40
@@ -49,8 +50,6 @@ class Tasks:
                 scope.tells(position) or (is_list and self._items and position >= scope.cut)
             ):
                 source = scope.label(position, "not accepted as it stood" if refused else "")
-                parts.append(
-                    tagged("agent-plan", two_ends(text, tokens, scope.ref(position)), source)
-                )
+                parts.append(tagged("agent-plan", ends(text, tokens, scope.ref(position)), source))
                 tokens -= count_tokens(parts[-1])
         return "\n".join(reversed(parts))

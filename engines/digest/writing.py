@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from importlib.resources import files
 
-from engines.digest.ledger import ledger, rank
+from engines.digest.files import Interest
+from engines.digest.ledger import attention, ledger, rank
 from engines.digest.narrative import carried
 from engines.digest.reading import Reading
 from engines.digest.scope import Scope
@@ -55,8 +56,10 @@ def digest_text(reading: Reading, scope: Scope, budget: Budget, how_to_fetch: st
     work = reading.narrative.work(scope, min(budget.work, room // 2))
     spend("\n".join(text for _, text in work))
     history = "\n".join(text for _, text in sorted(lines + work, key=lambda line: line[0]))
-    in_use = spend(reading.files.render(scope, reading.request, budget.break_even, room * 3 // 5))
-    messages = scope.branch.messages
+    messages, request = scope.branch.messages, reading.request
+    brief = "\n".join([plan, *(messages[at].prose for at in reading.narrative.latest)])
+    interest = Interest(request, brief, attention(reading.sightings, request, brief))
+    in_use = spend(reading.files.render(scope, interest, budget.break_even, room * 3 // 5))
     beside = [*range(scope.start), *scope.kept]
     shown = [standing, history, plan, in_use, *(messages[at].text for at in beside)]
     ranking = rank(reading.sightings, reading.request, scope)
