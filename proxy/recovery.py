@@ -39,14 +39,17 @@ class Recovery:
             case "binding" if sent.loose_signatures:
                 model.refuses_binding = True
                 return True
-            case "signature" if (
-                not (sent.loose_signatures or model.refuses_binding) and conversation.altered
-            ):
+            case "signature" if not sent.loose_signatures and self._may_loosen():
                 model.binds_signatures = True
                 return True
             case "signature":
                 return await conversation.commit(self._unsign)
         return False
+
+    def _may_loosen(self) -> bool:
+        inbound = self._conversation.inbound
+        offered = bool(inbound.body.wire.headers(Additions(loose_signatures=True)))
+        return offered and self._conversation.altered and not inbound.model.refuses_binding
 
     async def _reduce(self, refusal: Refusal) -> bool:
         conversation = self._conversation

@@ -25,7 +25,10 @@ PROMPT = re.compile(
 OUTPUT = re.compile(
     rf"{N} in the (?:completion|output)|requested {N} output tokens|context limit: \d+ \+ {N}"
 )
-SIGNATURE = re.compile(r"invalid `signature`|`redacted_thinking` blocks in the latest assistant")
+SIGNATURE = re.compile(
+    r"invalid `signature`|`redacted_thinking` blocks in the latest assistant"
+    r"|invalid_encrypted_content|was provided without its required"
+)
 BINDING = re.compile(r"block_binding|thinking-binding-controls")
 FILTER = re.compile(
     r"content_filter|content_policy_violation|content exists risk|content management policy"
