@@ -25,7 +25,7 @@ TRACKER, COMPILER = (
     Template(files(__package__).joinpath(f"{role}.txt").read_text("utf-8"))
     for role in ("tracker", "compiler")
 )
-INDEX_TOKENS, HIDDEN_TOKENS, EVIDENCE_TOKENS = 800, 500, 3000
+INDEX_TOKENS, HIDDEN_TOKENS, EVIDENCE_TOKENS = 700, 400, 3000
 WHOLE_TOKENS = 24_000
 STEP_CHARACTERS = 2000
 CALLS_PER_LINE = 4
@@ -144,7 +144,7 @@ class Briefing:
             return any(deed.action.may_write or deed.action.kind == "fetch" for deed in deeds)
         return self._indexed(position)
 
-    def _index_line(self, position: int, words: int = 8) -> str:
+    def _index_line(self, position: int, words: int = 6) -> str:
         message, deeds = self._branch.messages[position], self._deeds.at.get(position, ())
         said = "; ".join(
             f"{line(deed.call.name, 10)} {_tail(deed.action.target)}"
@@ -167,7 +167,8 @@ class Briefing:
 
 def _tail(target: str) -> str:
     """A path is told by its end, and a command by its start."""
-    return line(target if " " in target else target[-50:], 16)
+    names = target.split("/")
+    return line(target if " " in target or len(names) < 4 else "/".join(["…", *names[-2:]]), 14)
 
 
 def _sections(**lists: Sequence[object]) -> str:

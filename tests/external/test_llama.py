@@ -17,19 +17,15 @@ from tests.support.agent import Agent
 
 pytestmark = pytest.mark.external
 MODEL = Path(__file__).resolve().parents[2] / ".cache" / "model.gguf"
-WINDOW = 2048
-
-
-@pytest.fixture(scope="module")
-def port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+WINDOW = 1280
 
 
 @pytest.fixture
-async def llama(port, tmp_path):
+async def llama(tmp_path):
     assert MODEL.exists(), "Run .ci/model first."
-    options = f"--host 127.0.0.1 --port {port} -c {WINDOW} -np 1 -n 12 --temp 0 -t 1".split()
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = f"--host 127.0.0.1 --port {port} -c {WINDOW} -np 1 -n 8 --temp 0 -t 1 -fa off".split()
     url, log = f"http://127.0.0.1:{port}", tmp_path / "llama.log"
     with log.open("wb") as output:
         server = await asyncio.create_subprocess_exec(
@@ -54,20 +50,34 @@ async def is_ready(url):
 
 
 def note(number):
-    return f"Note {number}. " + "The harbour was calm and the boats came home early. " * 25
+    return f"Note {number}. " + "The harbour was calm and the boats came home early. " * 17
 
 
-async def test_a_conversation_outlives_the_window(llama, start_proxy, clients):
+async def settled_folds(proxy):
+    """The outcomes of the session's folds, once none is running."""
+    while True:
+        await asyncio.sleep(0.2)
+        attempts = (await proxy.get("/status/llama"))["fold"]["attempts"]
+        if "unfinished" not in (outcomes := [attempt["outcome"] for attempt in attempts]):
+            return outcomes
+
+
+async def test_a_conversation_outlives_the_window(llama, start_proxy, clients, tmp_path):
     # The proxy is told too large a window, and must learn the real one from a real refusal.
     proxy = await start_proxy(upstream=f"{llama}/v1", window=4 * WINDOW)
     agent = proxy.agent(tools=(), headers={"X-Session-Id": "llama"})
-    for number in range(9):
+    for number in range(7):
         agent.stream = number % 3 != 2
-        heard = await agent.say(note(number))
-        assert heard.text
-    while (status := await proxy.get("/status/llama"))["role_calls"] < 2:
-        await asyncio.sleep(0.2)
-    print(status)
+        assert (await agent.say(note(number))).text
+    assert "exceeds the available context size" in (tmp_path / "llama.log").read_text()
+
+    # So far any role call has had to give way. Now the agent leaves the slot free for one.
+    while "rejected" not in await settled_folds(proxy):
+        assert (await agent.say(note(len(agent.history)))).text
+    assert (await agent.say("Thank you.")).text
+    status = await proxy.get("/status/llama")
+    assert (status["faults"], status["fold"]["carriers"]) == (0, [])
+    assert status["rewrites"]
 
     direct = Agent(clients, llama, tools=(), history=agent.history)
     with pytest.raises(openai.BadRequestError, match="context"):
