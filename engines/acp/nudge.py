@@ -70,6 +70,9 @@ def decide(turn: Turn, options: AcpOptions, pressure_at: int, cut: bool = False)
     arrived_large = since is None and tokens >= window * options.min_context_limit
     if grown < limits.interval and not arrived_large:
         return Decision(0, f"grown by {grown:,} of the {limits.interval:,} tokens between nudges")
+    few = len(turn.view.covers) < min(options.tier2_trigger, options.tier3_trigger)
+    if few and turn.view.tokens < limits.growth * min(options.tier_factor, 1):
+        return Decision(0, f"the messages hold less than {limits.growth:,} tokens")
     layout = Layout(turn, options)
     sizes = _sizes(layout)
     if sizes[1] >= limits.growth:

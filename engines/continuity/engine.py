@@ -9,6 +9,7 @@ from engines.arguments import Arguments, Refusal, definitions, parse, tool
 from engines.compaction import compact, compact_by_model, compactible
 from engines.continuity import pressure, status
 from engines.continuity.gate import gate
+from engines.continuity.lineage import Trigger
 from engines.continuity.options import ContinuityOptions as ContinuityOptions
 from engines.continuity.rollover import MAX_CHARACTERS, Handoff, Naming, checkpoint, roll_over
 from engines.continuity.status import continuity_status as continuity_status
@@ -54,29 +55,27 @@ class Continuity(Engine):
         )
 
     def before(self, turn: Turn) -> Steps[None]:
-        if not turn.terms.window_known:
-            return
-        limits = self._options.limits(turn.terms.window)
-        if turn.tokens >= limits.hard_limit:
+        known, limits = turn.terms.window_known, self._options.limits(turn.terms.window)
+        if known and turn.tokens >= limits.hard_limit:
             if may_reduce(turn):
                 yield from pressure.reduce(turn, self._options, limits)
             return
         if self._options.gate and turn.tokens >= limits.gate_tokens and may_notify(turn):
             yield from gate(turn, self._options)
-        due = turn.tokens >= limits.handoff_at and "acp" not in turn.terms.engines
+        due = known and turn.tokens >= limits.handoff_at and "acp" not in turn.terms.engines
         if due and may_notify(turn) and not pressure.notified(turn):
             pressure.notify(turn, limits)
 
     def _checkpoint(self, turn: Turn, call: Part) -> Steps[str]:
         yield from ()
-        mark = checkpoint(turn, call.call_id, parse(Naming, call.text).name)
+        mark = checkpoint(turn, parse(Naming, call.text).name)
         return f'Checkpoint "{mark.name}" is marked. checkpointRef: {mark.ref}'
 
     def _rollover(self, turn: Turn, call: Part) -> Steps[str]:
         yield from ()
-        asked, pressed = parse(Handoff, call.text), pressure.notified(turn)
-        stop = len(turn.branch)
-        done = roll_over(turn, self._options, asked, "pressure" if pressed else "model", stop)
+        asked, limits = parse(Handoff, call.text), self._options.limits(turn.terms.window)
+        trigger: Trigger = "pressure" if turn.tokens >= limits.handoff_at else "model"
+        done = roll_over(turn, self._options, asked, trigger, len(turn.branch))
         mode = f"back to {done.checkpoint}" if done.checkpoint else "fresh"
         return f"Rolled over ({mode}). Carry on from the handoff, b{done.handoff}."
 

@@ -1,10 +1,12 @@
 """Generations and checkpoints, read from a branch's notes, and the one rule for returning."""
 
 from bisect import bisect_right
+from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
 
+from engines.branch import Branch
 from engines.continuity.options import ContinuityOptions
 from engines.records import Note
 from engines.turn import Turn
@@ -60,7 +62,7 @@ class Checkpoint(Struct, frozen=True):
 class Lineage:
     def __init__(self, turn: Turn, options: ContinuityOptions) -> None:
         self._turn, self._options = turn, options
-        self._views: dict[int, View] = {}
+        self._views: dict[int, tuple[int, View]] = {}
         rollovers = list(turn.notes(ROLLOVER, Rollover))[::-1]
         self.current = len(rollovers) + 1
         # The active lineage, newest first, with the position at which each member was left.
@@ -77,8 +79,12 @@ class Lineage:
             self.generations.append(
                 Generation(number, start, note.time, self._standing(number), step)
             )
-        found = (self._checkpoint(note, mark) for note, mark in turn.notes(MARK, Mark))
-        self.checkpoints = [checkpoint for checkpoint in found if checkpoint]  # newest first
+
+    @cached_property
+    def checkpoints(self) -> list[Checkpoint]:
+        """Newest first."""
+        found = (self._checkpoint(note, mark) for note, mark in self._turn.notes(MARK, Mark))
+        return [checkpoint for checkpoint in found if checkpoint]
 
     def generation_at(self, position: int) -> int:
         return bisect_right(self.generations, position, key=lambda generation: generation.start)
@@ -87,18 +93,19 @@ class Lineage:
         number = self.generation_at(position)
         return self._standing(number) if position < self._left.get(number, 0) else "archived"
 
-    def view_of(self, plan: int) -> View:
-        """The whole branch under an earlier plan."""
-        if plan not in self._views:
-            log = self._turn.log
+    def view_of(self, plan: int, stop: int) -> View:
+        """The branch under an earlier plan, at least as far as `stop`."""
+        if plan not in self._views or self._views[plan][0] < stop:
+            log, whole = self._turn.log, self._turn.branch
+            branch = Branch(whole.entries[:stop], whole.messages[:stop], whole.totals[: stop + 1])
             chosen = log.plans[plan - 1] if plan else None
-            self._views[plan] = self._turn.viewer.view(log, self._turn.branch, chosen)
-        return self._views[plan]
+            self._views[plan] = stop, self._turn.viewer.view(log, branch, chosen)
+        return self._views[plan][1]
 
     def anchor(self, position: int) -> Checkpoint | None:
         """The nearest checkpoint that can be returned to and has this message in its view."""
         later = (c for c in reversed(self.checkpoints) if c.restorable and position < c.stop)
-        return next((c for c in later if not self.view_of(c.plan).cover(position)), None)
+        return next((c for c in later if not self.view_of(c.plan, c.stop).cover(position)), None)
 
     def _standing(self, number: int) -> Standing:
         if number == self.current:
@@ -114,7 +121,7 @@ class Lineage:
             stop = turn.branch.unit_stop(stop)
         retained = discarded = None
         reason = self._out_of_reach(mark, stop)
-        if not reason and (view := self.view_of(mark.plan)).outdated:
+        if not reason and (view := self.view_of(mark.plan, stop)).outdated:
             reason = "the client has since changed its messages, so it cannot be measured"
         if not reason:
             sent = sum(size for at, size in view.sizes().items() if at < stop)

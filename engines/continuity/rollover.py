@@ -52,10 +52,10 @@ class Handoff(Arguments):
     related_files: list[RelatedFile] = Field(default=[], max_length=32)
 
 
-def checkpoint(turn: Turn, call_id: str, name: str) -> Mark:
+def checkpoint(turn: Turn, name: str) -> Mark:
     require_change(turn)
-    # Providers repeat call ids, so the place in the history goes into the ref too.
-    seed = "\0".join((turn.session, call_id, name)).encode() + turn.branch.tip.chain
+    # A retried reply has new call ids, and providers repeat old ones, so the place names it.
+    seed = f"{turn.session}\0{name}".encode() + turn.branch.tip.chain
     ref = "cp-" + fingerprint(seed)[:5].hex()
     if known := next((mark for _, mark in turn.notes(MARK, Mark) if mark.ref == ref), None):
         return known
@@ -85,7 +85,7 @@ def roll_over(
     block = turn.add_block("handoff", text, start, stop, topic=topic, children=children)
     cover = turn.cover(block, spared(turn, [range(start, stop)]))
     if target:
-        earlier = lineage.view_of(target.plan)
+        earlier = lineage.view_of(target.plan, target.stop)
         covers, trims = (*earlier.covers, cover), earlier.plan.trims if earlier.plan else ()
         number, at = len(turn.log.plans) + 1, turn.branch.tip.number
         turn.log.add(Plan(number, at, covers, trims, "return", turn.now))

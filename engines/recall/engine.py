@@ -77,7 +77,7 @@ class Recall(Engine):
         self._options, self._continuity = options, continuity
 
     def tools(self, engines: frozenset[str]) -> Sequence[Tool]:
-        defined, (searcher, reader) = definitions(__package__), _names(engines)
+        defined, (searcher, reader) = definitions(__package__), tool_names(engines)
         if "continuity" in engines:
             defined[searcher]["properties"] |= defined["filters"]
             if self._continuity.search_sessions:
@@ -87,7 +87,7 @@ class Recall(Engine):
         return [tool(name, defined[name], run) for name, run in runs.items()]
 
     def guidance(self, engines: frozenset[str], name: Callable[[str], str]) -> str:
-        searcher, reader = map(name, _names(engines))
+        searcher, reader = map(name, tool_names(engines))
         return GUIDANCE.format(search=searcher, read=reader)
 
     def before(self, turn: Turn) -> Steps[None]:
@@ -150,7 +150,7 @@ class Recall(Engine):
         asked = parse(Reading, call.text)
         reach, ref, last = yield from self._resolve(turn, asked.ref)
         item, lineage, room = find_item(reach, ref), self._lineage(turn), self._room(turn)
-        usual = _names(turn.terms.engines)[1] == "context_read" and not asked.full
+        usual = tool_names(turn.terms.engines)[1] == "context_read" and not asked.full
         among = (usual if asked.around is None else asked.around) and asked.offset is None
         if among and isinstance(item, Entry) and last is None and not ref.part:
             text = yield from around(reach, item, room)
@@ -196,7 +196,8 @@ class Recall(Engine):
         return max((int(turn.terms.window * self._options.fill_limit) - used) // 2, LEAST_ROOM)
 
 
-def _names(engines: frozenset[str]) -> tuple[str, str]:
+def tool_names(engines: frozenset[str]) -> tuple[str, str]:
+    """Of the search and the retrieval."""
     if "continuity" in engines and "acp" not in engines:
         return "context_search", "context_read"
     return "search_context", "decompress"
