@@ -12,9 +12,9 @@ from engines.engine import Engine
 from engines.log import Log
 from engines.matching import match, note_head
 from engines.message import Message, Part
-from engines.records import Exchange, Rounds, Sequel
+from engines.records import Exchange, Record, Rounds, Sequel
 from engines.turn import Terms, Turn
-from engines.view import Viewer, unpaired
+from engines.view import View, Viewer, unpaired
 from proxy.host import Done, Host, advance
 from proxy.inbound import Inbound
 from proxy.services import Services, off_loop
@@ -49,10 +49,13 @@ class Conversation:
         self.expired = False
         self._epoch = session.epoch
         self._offered = False
+        self._view: View | None = None  # as the last commit left it
+        self._answered = 0  # how many `Rounds` that view has at its tip
 
     async def begin(self) -> None:
         async with self.session.lock:
-            await off_loop(self._begin) if self.inbound.heavy else self._begin()
+            with self.session.change():
+                await off_loop(self._begin) if self.inbound.heavy else self._begin()
 
     def _begin(self) -> None:
         session, inbound, now = self.session, self.inbound, self.services.clock()
@@ -160,7 +163,12 @@ class Conversation:
     @property
     def altered(self) -> bool:
         """Whether the model gets anything other than what the client sent."""
-        return self.rewrites and (self._offered or self.turn.view.altered)
+        return self.rewrites and (self._offered or self._committed.altered)
+
+    @property
+    def _committed(self) -> View:
+        """Other requests change the log while this one waits, and may take their changes back."""
+        return self._view or self.turn.view
 
     @property
     def hidden(self) -> frozenset[str]:
@@ -189,10 +197,10 @@ class Conversation:
     def outgoing(self, additions: Additions) -> bytes:
         """The one place where a body is checked and written."""
         turn, body = self.turn, self.inbound.body
-        if not self.rewrites or (additions == Additions() and not turn.view.altered):
+        if not self.rewrites or (additions == Additions() and not self._committed.altered):
             return body.data
-        view = [*turn.view.messages, *turn.rounds]
-        if turn.view.altered and unpaired(view) and not unpaired(body.history):
+        view = [*self._committed.messages, *turn.rounds]
+        if self._committed.altered and unpaired(view) and not unpaired(body.history):
             self.note_fault("view", "the view would have split a call from its result")
             view = [*body.history, *turn.rounds]
         return self.thread.splicer.splice(body.envelope, additions, view)
@@ -218,41 +226,45 @@ class Conversation:
         """Make a change and store it before anyone sees it. It is made again if that fails."""
         session, turn = self.session, self.turn
         async with session.lock:
-            for attempt in range(RACES + 1):
-                self._rematch()
-                length, plans, rounds = len(turn.log.records), len(turn.log.plans), turn.rounds[:]
-                result = await change()
-                if turn.side or not (session.undecided and turn.durable):
-                    break
+            self._view, rounds, races = None, turn.rounds, 0
+            while True:
                 try:
-                    await self._save(last=attempt == RACES - 1)
+                    if races:
+                        await self._catch_up(races)
+                    self._rematch()
+                    plans, turn.rounds = len(turn.log.plans), rounds[:]
+                    with session.change():
+                        result = await change()
+                        if session.undecided and turn.durable and not turn.side:
+                            await session.save(turn.now)
                     break
                 except Conflict:
-                    pass
+                    races += 1
                 except StoreError as error:
                     self.note_fault("store", str(error))
-                    session.rewind(length)
-                    turn.durable = False
-                turn.rounds = rounds
+                    turn.durable, races = False, 0
             if len(turn.log.plans) > plans and not turn.side:
                 self.rewrite = turn.log.plans[-1].reason
             self._offer()
+            self._view, self._answered = turn.view, self._rounds_at_tip()
             return result
 
-    async def _save(self, last: bool) -> None:
-        try:
-            await self.session.save(self.turn.now)
-        except Conflict:
-            if last:
-                raise StoreError("other processes keep changing this session") from None
-            await self.session.sync()
-            raise
+    async def _catch_up(self, races: int) -> None:
+        if races == RACES:
+            raise StoreError("other processes keep changing this session")
+        await self.session.sync()
+
+    def _rounds_at_tip(self) -> int:
+        asides = self.turn.log.asides.get(self.turn.branch.tip.number, ())
+        return sum(isinstance(aside, Rounds) for aside in asides)
 
     async def run_tools(self, said: Sequence[Message], calls: Sequence[Part]) -> None:
         """Answer a round that called only our tools."""
 
         async def change() -> None:
             turn = self.turn
+            if self._rounds_at_tip() > self._answered:
+                return  # another try of this request has acted; the model must see that first
             length, plan = len(turn.log.records), turn.view.plan
             turn.rounds += [*said, *await self._answer(calls)]
             if len(turn.log.records) > length:
@@ -264,9 +276,8 @@ class Conversation:
 
     async def _answer(self, calls: Sequence[Part]) -> list[Message]:
         turn, host = self.turn, Host(self.services, self.session, self.inbound, self.additions())
-        with suppress(StoreError):
-            if turn.durable:  # so that a search sees all of the log
-                await self.session.save(turn.now)
+        if turn.durable:  # so that a search sees all of the log, and the refs that tools give last
+            await self.session.save(turn.now)
         texts = []
         for call in calls:
             length = len(turn.log.records)
@@ -329,39 +340,54 @@ class Conversation:
                 session.handovers.append((excerpt[:200], entry))
 
     async def _after(self, engine: Engine) -> None:
-        session, turn, answer = self.session, self.turn, None
-        steps, host = engine.after(turn), None
+        session, steps, host = self.session, engine.after(self.turn), None
+        logged: list[Record] = []
         try:
             with self.services.sessions.using(session):
-                while True:
-                    async with session.lock:
-                        if not self._still_logged():
-                            return
-                        turn.now, step = self.services.clock(), partial(advance, steps, answer)
-                        length = len(turn.log.records)
-                        try:
-                            slow = self.inbound.heavy or answer is not None
-                            request = await off_loop(step) if slow else step()
-                        except Exception:
-                            session.rewind(length)
-                            raise
-                    if isinstance(request, Done):
-                        return
+                request = await self._step(partial(advance, steps, None), logged, False)
+                while request is not None and not isinstance(request, Done):
                     host = host or Host(
                         self.services, session, self.inbound, self.additions(), True
                     )
                     answer = await host.perform(request)
-                    with suppress(StoreError):
-                        async with session.lock:
-                            await session.sync()
+                    request = await self._step(partial(advance, steps, answer), logged, True)
+        except StoreError as error:
+            self.services.health.fault("store", str(error))
         finally:
             session.jobs.discard(engine)
 
-    def _still_logged(self) -> bool:
+    async def _step(self, step: Callable[[], T], logged: list[Record], waited: bool) -> T | None:
+        """Take a background step and store it, so that no other process repeats the work.
+
+        None once what the work rests on has left the log.
+        """
+        session, log = self.session, self.turn.log
+        async with session.lock:
+            if waited:
+                with suppress(StoreError):
+                    await session.sync()
+            if not self._still_logged(logged):
+                return None
+            self.turn.now, length = self.services.clock(), len(log.records)
+            with session.change():
+                result = await off_loop(step) if waited or self.inbound.heavy else step()
+            added = log.records[length:]
+            logged += added
+            for races in range(1, RACES + 1 if added else 0):
+                try:
+                    await session.save(self.turn.now)
+                    break
+                except Conflict:
+                    await self._catch_up(races)
+            return result if self._still_logged(logged) else None
+
+    def _still_logged(self, logged: Sequence[Record]) -> bool:
         log, branch = self.turn.log, self.turn.branch
         if self._epoch == self.session.epoch:
             return True
-        return log.has(branch.tip) and log.path(branch.tip.number) == branch.entries
+        path = log.path(branch.tip.number) if log.has(branch.tip) else []
+        same = [entry.number for entry in path] == [entry.number for entry in branch.entries]
+        return same and all(record in reversed(log.records) for record in logged[-1:])
 
     def _rewind(self, length: int) -> None:
         if self.turn.side:

@@ -3,18 +3,25 @@
 import asyncio
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from msgspec import structs
 
 from engines.log import Log
 from engines.matching import relog
 from engines.message import Message
-from engines.records import Block, Entry, Exchange, Record, Revision, Rounds
+from engines.records import Block, Entry, Exchange, Head, Record, Revision, Rounds, Sequel
 from engines.refs import Ref
 from engines.report import Report
 from proxy.thread import Thread
 from storage.store import Batch, Conflict, Document, Identity, Stamp, Store, StoreError
 
+SESSION_BYTES = 12_000
 RECORD_BYTES = 600
 MAX_WAITING_REPORTS = 10_000
+
+Caller = tuple[str, str, str]  # owner, protocol, and the client's name for the session
 
 
 class Session:
@@ -30,11 +37,14 @@ class Session:
         self.users = 0  # requests and background jobs under way
         self.jobs: set[object] = set()  # engines at work in the background
         self.used = 0.0
+        self.aliases: set[str] = set()  # other ids that lead here
+        self.callers: set[Caller] = set()
         self.toolless = 0  # requests without tools since the last one with them
         self.tooled = False
         self.handovers: deque[tuple[str, Entry]] = deque(maxlen=4)  # excerpts of recent replies
         self.store = store
         self._stamp = Stamp()
+        self._whole: int | None = None  # during a change, how many records are not part of it
         self._saving = asyncio.Lock()
         self._weighed = (0, 0)
 
@@ -44,7 +54,8 @@ class Session:
 
     @property
     def unsaved(self) -> bool:
-        return len(self.log.records) > self._stamp.length or bool(self.reports or self.marks)
+        whole = len(self.log.records) if self._whole is None else self._whole
+        return whole > self._stamp.length or bool(self.reports or self.marks)
 
     @property
     def undecided(self) -> bool:
@@ -56,43 +67,71 @@ class Session:
         count, weight = self._weighed
         weight += sum(map(_weight, self.log.records[count:]))
         self._weighed = (len(self.log.records), weight)
-        return weight + sum(thread.size for thread in self.threads)
+        return SESSION_BYTES + weight + sum(thread.size for thread in self.threads)
+
+    @contextmanager
+    def change(self) -> Iterator[None]:
+        """What is logged inside is stored whole or not at all. The caller holds `lock`."""
+        length = self._whole = len(self.log.records)
+        try:
+            yield
+        except BaseException:
+            self.rewind(length)
+            raise
+        finally:
+            self._whole = None
 
     def rewind(self, length: int) -> None:
         if length < len(self.log.records):
             self.log.rewind(length)
             self.epoch += 1
             self._weighed = (0, 0)
+            # Any that were stored after all come back with the next `sync`.
+            self._stamp = Stamp(self._stamp.created, min(self._stamp.length, length))
 
     async def sync(self) -> None:
         """Take in what other processes have stored. The caller holds `lock`."""
         if await self.store.stamp(self.id) == self._stamp:
             return
         async with self._saving:
-            stamp = await self.store.stamp(self.id)
-            if stamp == self._stamp:
+            stamp, ours = await self.store.stamp(self.id), self._stamp
+            if stamp == ours:
                 return
-            continued = stamp.created == self._stamp.created and stamp > self._stamp
-            kept = self._stamp.length if continued else 0
+            deleted = bool(ours.created) and (stamp.created != ours.created or stamp < ours)
+            kept = 0 if deleted else ours.length
             theirs = await self.store.records(self.id, kept)
-            # Entries that hang from a deleted log go with it.
-            lost = self.log.records[kept:] if kept == self._stamp.length else []
+            lost = [] if deleted else self.log.records[kept:]
             self.rewind(kept)
+            gains = len(self.log.gains)
             for record in theirs:
                 self.log.add(record)
             self._stamp = Stamp(stamp.created, kept + len(theirs))
-            relog(self.log, lost)
+            _carry_over(self.log, lost, self.log.decided <= kept and len(self.log.gains) == gains)
+            if deleted:
+                self.identity = replace(self.identity, created=0.0)
+                for held in (self.log.unsaved, self.threads, self.handovers, self.marks):
+                    held.clear()
+                self.reports.clear()
 
     async def save(self, now: float) -> None:
-        """Store all that is new. A cancelled caller does not interrupt the write."""
+        """Store all that is new. The caller holds `lock`."""
+        if self._whole is not None:
+            self._whole = len(self.log.records)
+        await self.save_whole(now)
+
+    async def save_whole(self, now: float) -> None:
+        """Store all but a change under way. A cancelled caller does not interrupt the write."""
         await asyncio.shield(self._save(now))
 
     async def _save(self, now: float) -> None:
         async with self._saving:
             if not self.unsaved:
                 return
+            if not self.identity.created:  # so that other processes tell it from the deleted one
+                self.identity = replace(self.identity, created=now)
             log, stamp, epoch = self.log, self._stamp, self.epoch
-            records, messages = log.records[stamp.length :], dict(log.unsaved)
+            records = log.records[stamp.length : self._whole]
+            messages = self._originals(records)
             batch = Batch(
                 self.identity,
                 stamp,
@@ -114,16 +153,56 @@ class Session:
             del self.marks[: len(batch.marks)]
             for _ in batch.reports:
                 self.reports.popleft()
-            if epoch != self.epoch and log.records[stamp.length :][: len(records)] != records:
+            stop = stamp.length + len(records)
+            if stamp != self._stamp or (
+                epoch != self.epoch and log.records[stamp.length : stop] != records
+            ):
                 return  # taken back meanwhile: the next `sync` reads them in again
-            self._stamp = Stamp(stamp.created or self.identity.created, stamp.length + len(records))
-            needed = set(_contents(log.records[self._stamp.length :]))
-            for content in messages.keys() - needed:
-                log.unsaved.pop(content, None)
+            self._stamp = Stamp(stamp.created or self.identity.created, stop)
+            if self._whole is None:  # a change may be adding to them on another thread
+                log.unsaved = self._originals(log.records[stop:])
+
+    def _originals(self, records: Sequence[Record]) -> dict[bytes, Message]:
+        return {content: self.log.unsaved[content] for content in _contents(records)}
+
+
+def _carry_over(log: Log, lost: Sequence[Record], uncontested: bool) -> None:
+    """Log again what lost a race. What engines decided stands if all that it rests on does."""
+    relog(log, lost)
+    numbers: dict[int, int] = {}
+
+    def now(number: int) -> int:
+        return numbers.get(number, number)
+
+    for record in lost:
+        if isinstance(record, Entry) and (
+            found := log.child(now(record.parent), record.version.key)
+        ):
+            numbers[record.number] = found.number
+    uncontested &= all(old == new for old, new in numbers.items())
+    for record in lost:
+        match record:
+            case Entry():
+                pass
+            case Revision():
+                revised = structs.replace(record, entry=now(record.entry))
+                if revised not in log.revisions.get(revised.entry, ()):
+                    log.add(revised)
+            case Sequel():
+                log.add(Sequel(now(record.entry), now(record.after)))
+            case Head():
+                if not log.heads or log.heads[-1].contents != record.contents:
+                    log.add(Head(now(record.at), record.contents))
+            case _ if uncontested:
+                log.add(record)
 
 
 def _contents(records: Sequence[Record]) -> Iterator[bytes]:
-    return (record.version.content for record in records if isinstance(record, Entry | Revision))
+    for record in records:
+        if isinstance(record, Entry | Revision):
+            yield record.version.content
+        elif isinstance(record, Head):
+            yield from record.contents
 
 
 def _documents(

@@ -4,14 +4,14 @@ import asyncio
 import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice, takewhile
 
 from engines.matching import distinctive, presents_whole
 from engines.message import Message, fingerprint
 from engines.report import Report
 from proxy.health import Health
-from proxy.session import Session
+from proxy.session import Caller, Session
 from proxy.thread import Thread
 from proxy.wire.body import Body
 from storage.store import Conflict, Identity, Store, StoreError
@@ -21,8 +21,6 @@ IDLE_SECONDS = 3600
 MARKED_REPLIES = 8
 CANDIDATES = 4
 RECENT_SESSIONS = 256
-
-Caller = tuple[str, str, str]  # owner, protocol, and the client's name for the session
 
 
 def session_label(name: str) -> str:
@@ -44,7 +42,7 @@ class Sessions:
         self._live: OrderedDict[str, Session] = OrderedDict()  # least recently used first
         self._aliases: dict[str, str] = {}
         self._recent: dict[Caller, OrderedDict[str, Session]] = {}
-        self._dirty: dict[str, Session] = {}
+        self._dirty: OrderedDict[str, Session] = OrderedDict()
         self._wake = asyncio.Event()
         self._sizes: dict[str, int] = {}
         self.bytes = 0
@@ -75,8 +73,11 @@ class Sessions:
             session = self._admit(Identity(id, owner, name, wire, self._clock()))
         with self.using(session):
             await self._sync(session)
-            if not session.log.records and (other := await self._elsewhere(caller, body, alias)):
+            unknown = not (session.log.records or session.failure)
+            if unknown and (other := await self._elsewhere(caller, body, alias)):
                 self._aliases[id], session = other.id, other
+                session.aliases.add(id)
+        session.callers.add(caller)
         recent = self._recent.setdefault(caller, OrderedDict())
         recent[session.id] = session
         recent.move_to_end(session.id)
@@ -107,36 +108,51 @@ class Sessions:
         self._health.report(session.id, report)
         self._touch(session)
 
-    async def flush(self) -> None:
-        """Store what trails. A session that cannot be stored is tried again later."""
-        for session in list(self._dirty.values()):
+    async def flush(self) -> bool:
+        """Store what trails. False if some of it has to wait for a later try."""
+        dirty, done = list(self._dirty.values()), True
+        for session in dirty:
+            self._weigh(session)
+        for session in dirty:
+            if self._dirty.get(session.id) is not session:
+                continue
             try:
-                await self._save(session)
-            except StoreError as error:
-                self._health.fault("store", str(error))
+                done &= await self._save(session)
+            except Exception as error:
+                if isinstance(error, StoreError):
+                    self._health.fault("store", str(error))
+                else:
+                    self._health.fault("proxy", type(error).__name__, error)
+                # The fault may be this session's alone, so the next try starts with the others.
+                if self._dirty.get(session.id) is session:
+                    self._dirty.move_to_end(session.id)
+                done = False
                 break
-            if not session.unsaved:
-                self._dirty.pop(session.id, None)
+            if self._dirty.get(session.id) is session and not session.unsaved:
+                self._weigh(self._dirty.pop(session.id))
         self._evict()
+        return done
 
     async def trail(self) -> None:
+        done = True
         while True:
             await self._wake.wait()
-            failing = any(session.failure for session in self._dirty.values())
-            await asyncio.sleep(0 if self.store.shared and not failing else TRAIL_SECONDS)
+            await asyncio.sleep(0 if self.store.shared and done else TRAIL_SECONDS)
             self._wake.clear()
-            await self.flush()
+            done = await self.flush()
             if self._dirty:
                 self._wake.set()
 
     def forget(self, id: str) -> None:
         """Drop a session from memory, with anything of it that is not stored."""
-        self._live.pop(id, None)
+        if (session := self._live.pop(id, None)) is None:
+            return
         self._dirty.pop(id, None)
         self.bytes -= self._sizes.pop(id, 0)
-        self._aliases = {alias: to for alias, to in self._aliases.items() if to != id}
-        for caller in [caller for caller, recent in self._recent.items() if id in recent]:
-            del self._recent[caller][id]
+        for alias in session.aliases:
+            self._aliases.pop(alias, None)
+        for caller in session.callers & self._recent.keys():
+            self._recent[caller].pop(id, None)
             if not self._recent[caller]:
                 del self._recent[caller]
 
@@ -162,17 +178,26 @@ class Sessions:
             session.failure = str(error)
             self._health.fault("store", str(error))
 
-    async def _save(self, session: Session) -> None:
+    def _weigh(self, session: Session) -> None:
         size = session.size
         self.bytes += size - self._sizes.get(session.id, 0)
         self._sizes[session.id] = size
-        try:
-            await session.save(self._clock())
-        except Conflict:
-            async with session.lock:
-                await session.sync()
-                await session.save(self._clock())
-        session.failure = ""
+
+    async def _save(self, session: Session) -> bool:
+        """False if it has lost a race with another process, and cannot catch up yet."""
+        with suppress(Conflict):
+            try:
+                await session.save_whole(self._clock())
+            except Conflict:
+                # The lock can be held through a model call, and other sessions are waiting.
+                if session.lock.locked():
+                    raise
+                async with session.lock:
+                    await session.sync()
+                    await session.save(self._clock())
+            session.failure = ""
+            return True
+        return False
 
     async def _elsewhere(self, caller: Caller, body: Body, alias: bytes) -> Session | None:
         """A session that this history continues, under another opening or credential."""
@@ -194,12 +219,14 @@ class Sessions:
                 await self._save(session)
             for identity in await self.store.marked([alias], 1):
                 return await self.open(identity)
-            ours = await self.store.marked(telling, CANDIDATES) if telling else []
+            told = await self.store.marked(telling, CANDIDATES) if telling else []
             for identity in await self.store.marked(marks, CANDIDATES):
                 if (identity.wire, identity.name) != (wire, name) or identity.replay:
                     continue
+                if identity.owner != owner and identity not in told:
+                    continue  # a stranger could guess a short reply
                 session = await self.open(identity)
-                revises = identity.owner == owner and identity in ours
+                revises = identity.owner == owner and identity in told
                 if revises or presents_whole(session.log, history):
                     session.marks.append(alias)
                     return session
