@@ -78,8 +78,8 @@ class Database(Protocol):
     async def write(self, script: Script[T]) -> T:
         """Run the script as one transaction."""
 
-    async def scrub(self) -> None:
-        """Clear away what deleted rows have left behind."""
+    async def scrub(self, thorough: bool) -> None:
+        """Clear away what deleted rows left behind; if `thorough`, even if others must wait."""
 
     async def close(self) -> None: ...
 

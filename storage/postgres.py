@@ -31,7 +31,9 @@ CONNECTIONS = 8
 MANY_TERMS = 100
 ROWS_AT_ONCE = 100  # few enough that only a dead server takes `WAIT_SECONDS` over them
 MAINTENANCE_SECONDS = 600.0
+READER_CHECKS = 50
 TABLES = "sessions, records, marks, reports, pieces, links, originals, documents, passages, words"
+TABLES_WITH_TEXT = "sessions, records, pieces, words"
 FAULTS = (
     asyncpg.PostgresError,
     asyncpg.InterfaceError,
@@ -136,10 +138,14 @@ class PostgresDatabase:
     async def write(self, script: Script[T]) -> T:
         return await self._transact(script, "BEGIN ISOLATION LEVEL READ COMMITTED", WAIT_SECONDS)
 
-    async def scrub(self) -> None:
+    async def scrub(self, thorough: bool) -> None:
         async with self._connection() as connection, asyncio.timeout(MAINTENANCE_SECONDS):
             # A table that is locked is being vacuumed already.
             await connection.execute(f"VACUUM (INDEX_CLEANUP ON, SKIP_LOCKED) {TABLES}")
+            if thorough:
+                await _outwait_readers(connection)
+                # Plain VACUUM leaves the bytes in free space; only new files are without them.
+                await connection.execute(f"VACUUM (FULL, ANALYZE) {TABLES_WITH_TEXT}")
 
     async def close(self) -> None:
         if self._pool:
@@ -194,6 +200,19 @@ class PostgresDatabase:
 
 async def _keep(connection: Any) -> None:
     """Nothing outlives a transaction, so a connection needs no reset."""
+
+
+async def _outwait_readers(connection: Any) -> None:
+    """A rewrite keeps the deleted rows that an older transaction can still see."""
+    now = await connection.fetchval("SELECT CAST(pg_current_xact_id() AS xid)")
+    older = """SELECT 1 FROM pg_stat_activity WHERE datname = current_database()
+    AND pid <> pg_backend_pid()
+    AND greatest(age(backend_xmin), age(backend_xid)) > age(CAST($1 AS xid))"""
+    for _ in range(READER_CHECKS):
+        if not await connection.fetch(older, now):
+            return
+        await asyncio.sleep(WAIT_SECONDS / 20)
+    raise StoreError("A long transaction still sees the deleted rows.")
 
 
 def _hang_up(connection: Any) -> None:

@@ -17,6 +17,7 @@ from storage.store import Batch, Identity, Listing, Stamp, StoreError
 # Indexing many passages at once makes fewer segments to merge.
 INDEX_DELAY_SECONDS = 1.0
 SCRUB_DUE = "scrub_due"
+ASKED = "asked "  # by a person; retention comes too often to hold up every replica
 
 logger = logging.getLogger(__name__)
 
@@ -134,7 +135,8 @@ class SqlStore:
         deleted = yield from sessions.delete(self._dialect, session, unless_after)
         if deleted:
             # Stored with the deletion, so that a scrub which fails or is killed is tried again.
-            yield from settings.put(SCRUB_DUE, secrets.token_hex(8))
+            cause = ASKED if unless_after == math.inf else ""
+            yield from settings.put(SCRUB_DUE, cause + secrets.token_hex(8))
         return deleted
 
     async def _delete_idle(self, stored: list[tuple[str, float, int]]) -> list[str]:
@@ -149,7 +151,7 @@ class SqlStore:
     async def _scrub(self) -> None:
         if due := await self._database.read(settings.get(SCRUB_DUE)):
             try:
-                await self._database.scrub()
+                await self._database.scrub(due.startswith(ASKED))
             except StoreError as error:
                 raise StoreError(
                     f"{error} Deleted text may remain on disk until a later deletion succeeds."

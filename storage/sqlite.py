@@ -155,7 +155,7 @@ class SqliteDatabase:
             lambda connection: _transact(connection, "BEGIN IMMEDIATE", script)
         )
 
-    async def scrub(self) -> None:
+    async def scrub(self, thorough: bool) -> None:
         await self._writer.do(_scrub)
 
     async def close(self) -> None:

@@ -99,6 +99,10 @@ class SqliteFile:
                     "FROM pragma_application_id"
                 )
             except sqlite3.Error as error:
+                # Only a file that foldline has opened before can be a damaged one of its own.
+                if error.sqlite_errorname == "SQLITE_NOTADB" and not self._beside("-lock").exists():
+                    message = f"{self.path} is not a foldline database. Give --db another path."
+                    raise StoreError(message) from None
                 # A writable connection can roll back the journal of a killed first start.
                 if is_damage(error) or error.sqlite_errorname == "SQLITE_READONLY_ROLLBACK":
                     return

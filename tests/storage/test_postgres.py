@@ -1,6 +1,8 @@
 import asyncio
+import re
 import sys
 import traceback
+from contextlib import AsyncExitStack
 
 import pytest
 
@@ -60,3 +62,36 @@ async def test_errors_do_not_show_the_password(opened, location, password):
     with pytest.raises(StoreError) as caught:
         await opened(location.replace(PASSWORD, password))
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.external
+async def test_deletion_leaves_no_text_or_term_in_a_table_or_index(store, location):
+    import asyncpg  # an optional extra, which the other tests here can be collected without
+
+    secrets = [f"{number}qz{prose(number, 1)[:9]}" for number in range(100)]
+    for number, secret in enumerate(secrets):
+        await say(store, secret, session="gone")
+        await say(store, prose(1000 + number, 2), session="kept")
+    await store.search("index what there is", 1)
+    pattern = re.compile("|".join(secret[-9:] for secret in secrets).encode())
+    async with AsyncExitStack() as stack:
+        reader = await asyncpg.connect(location)
+        stack.push_async_callback(reader.close)
+        assert len(set(pattern.findall(await on_disk(reader)))) == len(secrets)
+        await reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        with pytest.raises(StoreError, match="Deleted text may remain"):
+            await store.delete("gone")
+        await reader.execute("COMMIT")
+        assert not await store.delete("gone")
+        assert pattern.findall(await on_disk(reader)) == []
+    assert await numbers(store, prose(1007, 1), 1, session="kept") == [8]
+
+
+async def on_disk(connection):
+    await connection.execute("CHECKPOINT")
+    files = await connection.fetch(
+        """SELECT pg_read_binary_file(folder || name)
+        FROM (SELECT 'base/' || oid || '/' FROM pg_database WHERE datname = current_database())
+        AS own (folder), pg_ls_dir(folder) AS name"""
+    )
+    return b"".join(row[0] for row in files)

@@ -180,3 +180,11 @@ async def test_unusable_location_is_named(opened, tmp_path):
         with pytest.raises(StoreError, match=message) as caught:
             await opened(location)
         assert "hunter2" not in str(caught.value)
+
+
+async def test_a_file_that_was_never_a_database_is_refused_untouched(opened, tmp_path):
+    notes = tmp_path / "notes.txt"
+    notes.write_text("my notes\n" * 500)
+    with pytest.raises(StoreError, match="not a foldline database"):
+        await opened(notes)
+    assert (list(tmp_path.iterdir()), notes.read_text()) == ([notes], "my notes\n" * 500)
