@@ -7,6 +7,7 @@ rewrite would add. Both follow from the log and the branch alone, so a restart d
 import math
 from typing import Literal, NamedTuple
 
+from engines.message import Message
 from engines.turn import Turn
 
 Profile = Literal["lean", "balanced", "careful"]
@@ -22,7 +23,7 @@ LOSSES_PER_REWRITE = 0.1  # facts
 LOSSES_PER_READING = 0.015  # facts, for each long message that is hidden
 READING_TOKENS = 400
 FOLD_COST = 5_000  # role calls, averaged over the rewrites with and without a fold
-YOUNG_MARGIN = 4.0
+YOUNG_MARGIN = 8.0
 LEAST_READ = 0.005  # where cache reads are free, a long view still slows every request
 
 
@@ -32,6 +33,7 @@ class Account(NamedTuple):
     writes: float  # what it adds in cache writes
     removable: int
     growth: float  # tokens per request
+    drift: float  # what each request adds to the losses
     young_for: float  # requests, during which the first rewrite needs a wide margin
 
 
@@ -82,14 +84,16 @@ class Scheduler:
         short_by = self._short_by(turn)
         if short_by > self.floor(turn) / 4:
             return math.inf
-        rent, losses, writes, removable, growth, young_for = self._account(turn)
+        rent, losses, writes, removable, growth, drift, young_for = self._account(turn)
         to_window = max(turn.terms.window * NEAR_WINDOW - turn.tokens, 0) / growth
         if not turn.terms.takes_tools:
             return to_window
         # Each request adds `growth` to what is removable, so rent grows with the square of time.
-        owed = max(losses + writes - rent, 0) / max(turn.terms.prices.cache_read, LEAST_READ)
-        reached = math.sqrt(max(removable, 0) ** 2 + 2 * growth * owed)
-        return min(max((reached - removable) / growth, short_by / growth, young_for), to_window)
+        read = max(turn.terms.prices.cache_read, LEAST_READ)
+        gaining = removable + growth * 1.5 - drift / read
+        owed = max(losses + writes - rent, 0) / read
+        to_price = (math.sqrt(max(gaining, 0) ** 2 + 2 * growth * owed) - gaining) / growth
+        return min(max(to_price if owed else 0, short_by / growth, young_for), to_window)
 
     def _short_by(self, turn: Turn) -> int:
         return self.floor(turn) - turn.head_tokens - turn.branch.tokens()
@@ -99,10 +103,10 @@ class Scheduler:
         read = max(prices.cache_read, LEAST_READ)
         since = turn.log.entries[view.plan.at].position if view.plan else 0
         fresh = min(self.fresh_tokens(), turn.terms.window // 4) + self.tail(turn)
-        staying = self._staying(turn) or fresh + OFFER_TOKENS + branch.messages[0].tokens
+        later = branch.messages[since:]
+        staying = self._staying(turn, later, fresh)
         # For each request: what lay before its newest reply, less what a rewrite would leave.
         base = view.tokens - branch.tokens() - staying
-        later = branch.messages[since:]
         removable = [
             base + branch.totals[at]
             for at, message in enumerate(later, since)
@@ -110,7 +114,8 @@ class Scheduler:
         ] or [0]
         rent = sum([tokens for tokens in removable if tokens > 0]) + removable[-1]
         readings = sum([message.tokens > READING_TOKENS for message in later])
-        losses = self.fact_cost * (LOSSES_PER_REWRITE + LOSSES_PER_READING * readings)
+        unread = self.fact_cost * LOSSES_PER_READING * readings
+        losses = self.fact_cost * LOSSES_PER_REWRITE + unread
         losses += FOLD_COST if "fold" in turn.terms.engines else 0
         # The first rewrite adds the proxy's tools, and so breaks the cache from its first byte.
         written = min(fresh, staying) if view.plan else staying + turn.head_tokens
@@ -118,15 +123,19 @@ class Scheduler:
         growth = 2 * branch.tokens() / len(branch)
         if len(removable) > 3:
             growth = branch.tokens(since) / len(removable)
+        drift = unread / len(removable)
         # Most conversations end early, before the reads that a rewrite saves add up to a write.
         young_for = 0 if view.plan else prices.cache_write / read - len(removable)
-        return Account(rent * read, losses, writes, removable[-1], max(growth, 1), young_for)
+        return Account(rent * read, losses, writes, removable[-1], max(growth, 1), drift, young_for)
 
-    def _staying(self, turn: Turn) -> int:
-        """Tokens that the next rewrite will leave, going by the digest in force; 0 without one."""
+    def _staying(self, turn: Turn, later: list[Message], fresh: int) -> int:
+        """Tokens that the next rewrite will leave, going by the digest in force if there is one."""
         view, branch = turn.view, turn.branch
+        request = next((sent for sent in reversed(later) if sent.role == "user"), None)
+        kept = request.tokens if request else 0
         if not view.covers or turn.log.blocks[(cover := view.covers[0]).block].kind != "digest":
-            return 0
+            opening = branch.messages[0]
+            return fresh + OFFER_TOKENS + kept + (0 if opening is request else opening.tokens)
         digest = view.messages[view.positions.index(cover.start)].tokens
-        kept = sum([branch.messages[at].tokens for at in cover.kept])
+        kept = kept or sum([branch.messages[at].tokens for at in cover.kept])
         return branch.tokens(0, cover.start) + digest + kept + self.tail(turn)

@@ -17,6 +17,7 @@ GIT_LOOKS = frozenset(["status", "log", "diff", "show", "grep", "blame", "ls-fil
 GIT_CHANGES = frozenset(
     ["checkout", "switch", "restore", "reset", "stash", "pull", "merge", "rebase", "revert"]
 ) | {"apply", "am", "cherry-pick", "clean"}
+GIT_HARMLESS = frozenset(["-b", "-c", "list", "--staged", "--soft", "--check"])
 REWRITING = frozenset(["--write", "--fix", "fmt", "format", "gofmt", "black", "patch"])
 
 
@@ -64,8 +65,11 @@ def effects(command: str, directory: str = "") -> Effects:
         verb = operands[0] if program == "git" and operands else ""
         if verb in GIT_CHANGES and "--" in words:
             found.writes += (resolve(word, directory) for word in words[words.index("--") + 1 :])
-        elif verb in GIT_CHANGES or not REWRITING.isdisjoint([program, *words]):
-            found.sweeping |= program not in SEARCHERS
+            found.sweeping |= "." in words
+        elif verb in GIT_CHANGES:
+            found.sweeping |= GIT_HARMLESS.isdisjoint(words)
+        elif program not in SEARCHERS and not verb:
+            found.sweeping |= not REWRITING.isdisjoint([program, *words])
         quiet = (reading or program in FILTERS) and not redirected
         found.only_reads &= quiet
         found.only_looks &= quiet or (
@@ -73,7 +77,7 @@ def effects(command: str, directory: str = "") -> Effects:
             and not redirected
             and {"-delete", "-exec"}.isdisjoint(flags)
         )
-    found.sweeping |= any("*" in path or "$" in path for path in found.writes + found.deletes)
+    found.sweeping |= any("*" in path for path in found.writes + found.deletes)
     found.only_reads &= bool(found.reads)
     return found
 

@@ -1,11 +1,12 @@
 """When the digest rewrites, and where it cuts."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
 from pydantic import Field
 
-from engines.digest.reading import read, resumable
+from engines.digest.reading import MEMO, read, resumable
 from engines.digest.scope import Scope, newest_checkpoint, scope_of
 from engines.digest.standing import is_rules
 from engines.digest.writing import Budget, bare_text, digest_text
@@ -19,6 +20,8 @@ from engines.turn import Turn
 WORK_SHARE = 0.12  # of a digest's fresh text, for the agent's steps
 LEAST_WORK = 600
 SMALLEST_DIGEST = 300
+REQUESTED = "fold requested"
+ROOMY = 0.85  # of the window
 READ_AHEAD_TURNS = 5
 
 
@@ -53,10 +56,10 @@ class Digest(Engine):
         if turn.side or turn.terms.engines.isdisjoint(("digest", "fold")):
             return
         # A client that keeps changing its history would have all of it read again on every turn.
-        early = turn.view.plan is None and len(turn.branch) < 8
-        if early or resumable(turn) or self._scheduler.turns_left(turn) < READ_AHEAD_TURNS:
+        ahead = READ_AHEAD_TURNS if MEMO in turn.memo else math.inf
+        if resumable(turn) or self._scheduler.turns_left(turn) < ahead:
             newest = len(turn.branch) - 1
-            # Clients put passing reminders on their newest user message.
+            # The newest user message is the one that is most often edited and sent again.
             read(turn, newest if turn.branch.messages[newest].role == "user" else newest + 1)
 
     def shrink(self, turn: Turn, tokens: int, reason: str, *, bare: bool = False) -> bool:
@@ -74,10 +77,10 @@ class Digest(Engine):
             digest = _in_force(turn)
             if digest and all(cover.block != digest.number for cover in view.covers):
                 return "history was revised"
-        if turn.repeated:
+        if turn.repeated or turn.rounds:
             return ""
         if "fold" in engines and self._urgent(turn):
-            return "fold requested"
+            return REQUESTED
         reason = self._scheduler.due(turn)
         return reason if reason and self._may_write(turn) else ""
 
@@ -102,7 +105,7 @@ class Digest(Engine):
         joining = OFFER_TOKENS if turn.terms.takes_tools and not turn.terms.offer_tokens else 0
         space = target - (turn.estimate - turn.view.tokens) - (0 if turn.view.plan else joining)
         start = 0 if bare else _front(turn, space * 2 // 3)
-        cut = _cut(turn, start, min(self._scheduler.tail(turn), space // 2))
+        cut = _cut(turn, start, min(self._scheduler.tail(turn), space // 2), space // 2)
         if cut <= start:
             return False
         scope = scope_of(turn, start, cut)
@@ -110,11 +113,11 @@ class Digest(Engine):
         limit = space - beside - MESSAGE_TOKENS
         if not strict:
             # A large newest message leaves at the next rewrite; it should not starve this digest.
-            limit = max(limit, min(space // 2, limit + int(turn.terms.window * 0.85) - target))
+            limit = max(limit, min(space // 2, limit + int(turn.terms.window * ROOMY) - target))
         text, scope = self._write(turn, scope, int(min(limit, self._options.max_tokens)), bare)
         earlier = _in_force(turn)
-        if bare or reason == "fold requested":
-            if earlier and earlier.text == text:
+        if bare or reason == REQUESTED:
+            if (earlier and earlier.text == text) or not (bare or scope.checkpoint):
                 return False
         elif turn.view.tokens - beside - count_tokens(text) - MESSAGE_TOKENS <= least_gain:
             return False
@@ -141,7 +144,7 @@ class Digest(Engine):
             if count_tokens(text) <= limit:
                 return text, scope
             tokens = min(tokens * 9 // 10, tokens * limit // count_tokens(text))
-        return bare_text(scope), replace(scope, checkpoint=None)
+        return bare_text(scope, handoff=not bare), replace(scope, checkpoint=None)
 
 
 def _in_force(turn: Turn) -> Block | None:
@@ -161,9 +164,12 @@ def _front(turn: Turn, tokens: int) -> int:
     return start if branch.tokens(0, start) <= tokens else 0
 
 
-def _cut(turn: Turn, start: int, tail: int) -> int:
+def _cut(turn: Turn, start: int, tail: int, most: int) -> int:
     branch = turn.branch
     cut = newest = branch.unit_start(len(branch) - 1)
+    if branch.messages[-1].role == "user" and cut > start:
+        # A user answers the last reply, and their words read badly straight after a digest.
+        tail = max(tail, min(branch.tokens(branch.unit_start(cut - 1)), most))
     while cut > start and branch.tokens(earlier := branch.unit_start(cut - 1)) <= tail:
         cut = earlier
     digest = _in_force(turn)

@@ -5,6 +5,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from itertools import groupby
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from engines.digest.scope import Scope
 from engines.message import count_tokens
 
 LINE_NUMBER = re.compile(r"^ {0,8}(\d{1,7})(?:→|\t|: ?|\| ?)", re.MULTILINE)
+WRITING_SCRIPT = re.compile(r"write(?:_text|_bytes|File|FileSync)?\(|Set-Content")
 MOST_PASSAGES = 120
 PASSAGE_CHARACTERS = 64_000
 PIECE_CHARACTERS = 500
@@ -59,7 +61,7 @@ class Piece:
         return self._names
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Passage:
     """Consecutive lines of a file, or of several that one command printed."""
 
@@ -70,7 +72,11 @@ class Passage:
     opening: float = 1.0  # how much more its first piece tells than the others
 
     def of(self, path: str) -> bool:
-        return any(same_path(path, own) or own.startswith(path + "/") for own in self.paths)
+        if "*" in path:
+            return any(fnmatchcase(own, "*" + path.replace("[", "?")) for own in self.paths)
+        return any(
+            same_path(path, own) or f"/{path.lstrip('/')}/" in f"/{own}" for own in self.paths
+        )
 
 
 class Files:
@@ -80,19 +86,17 @@ class Files:
         self.swept = -1  # the position of the last command that changed files without naming them
 
     def note(self, action: Action, output: str, failed: bool, position: int, request: int) -> None:
-        spelled = {change.path for change in action.changes}
         # A command that failed may still have done part of its work.
-        if action.command or not failed:
-            for path in (*action.deletes, *(p for p in action.writes if p not in spelled)):
-                self._forget(path)
-            if action.sweeping:
-                self.swept = position
+        if action.may_write and (action.command or not failed):
+            self._outdate(action, position)
         if failed:
             return
         for path in (*action.reads, *action.writes):
             for passage in self.passages:
                 if passage.of(path):
                     passage.touched = request
+        while self.passages and request - self.passages[0].touched >= FORGOTTEN_AFTER:
+            self.passages.popleft()
         self._edits += [request] * len(action.writes)
         for change in action.changes:
             self._change(change, position, request)
@@ -103,6 +107,20 @@ class Files:
             opening = OPENING if action.reads else PAGE_OPENING
             pieces = list(_split(text, position))
             self.passages.append(Passage(paths, position, request, pieces, opening))
+
+    def _outdate(self, action: Action, position: int) -> None:
+        """Forget what a call has changed, or may have, without spelling out how."""
+        spelled = {change.path for change in action.changes}
+        paths = [*action.deletes, *(path for path in action.writes if path not in spelled)]
+        if action.kind == "unknown" and action.target:
+            paths.append(action.target)
+        if action.sweeping or WRITING_SCRIPT.search(action.command):
+            known = (path for passage in self.passages for path in passage.paths)
+            paths += (path for path in known if posixpath.basename(path) in action.command)
+        for path in paths:
+            self._forget(path)
+        if action.sweeping:
+            self.swept = position
 
     def _forget(self, path: str) -> None:
         for passage in [passage for passage in self.passages if passage.of(path)]:

@@ -11,19 +11,18 @@ from engines.message import CHARACTERS_PER_TOKEN
 
 # The chance per request that a name is needed, just after it was seen in each way.
 WEIGHTS = {
-    "used": 0.0024,
-    "wrote": 0.0018,
-    "user": 0.0018,
-    "said": 0.0011,
-    "read": 0.0005,
-    "search": 0.00038,
-    "other": 0.00016,
+    "used": 0.0053,
+    "wrote": 0.004,
+    "user": 0.004,
+    "said": 0.0024,
+    "read": 0.0011,
+    "search": 0.0008,
+    "other": 0.00035,
 }
 PATIENCE = 6.0  # requests
 FADE = 1.4
 CROWD = 40.0  # names
 CROWDING = 0.65
-GAIN = 2.2
 FILE = 3.0
 UNLIKELY = 0.4
 FILE_PATH = re.compile(r"/.*\.[a-z]{1,4}$")
@@ -52,7 +51,7 @@ def rank(sightings: Iterable[Sighting], request: int, scope: Scope) -> Ranking:
     for seen in sightings:
         if scope.dropped(seen.position):
             continue
-        weight = GAIN * WEIGHTS[seen.way] * (1 + (request - seen.request) / PATIENCE) ** -FADE
+        weight = WEIGHTS[seen.way] * (1 + (request - seen.request) / PATIENCE) ** -FADE
         weight *= (1 + len(seen.names) / CROWD) ** -CROWDING
         for name in seen.names:
             chances[name] = chances.get(name, 0.0) + weight

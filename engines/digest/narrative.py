@@ -20,6 +20,7 @@ from engines.truncation import ends
 MOST_CALLS = 600
 DETAILED_STRETCHES = 3
 MOST_SPEECHES = 400
+MOST_ANSWERS = 40
 PASTE_TOKENS = 2500  # a longer message keeps its two ends
 OLD_PASTE_TOKENS = 300
 NOTIFICATION_TOKENS = 80
@@ -51,7 +52,7 @@ class Call(NamedTuple):
         on_files = not action.command and (action.reads or changed)
         target = " ".join(map(posixpath.basename, action.reads or changed)) if on_files else ""
         told = _told(action, outcome) + (" [image]" if image else "")
-        line = f"{one_line(tool, 60)} {one_line(target or action.target, 110)} → {told}"
+        line = f"{one_line(f'{tool} {(target or action.target)[:400]}', 120)} → {told}"
         return cls(position, answered, tool, line, () if outcome.failed else changed, answer)
 
 
@@ -77,6 +78,7 @@ def _told(action: Action, outcome: Outcome) -> str:
 class Narrative:
     def __init__(self) -> None:
         self._calls: deque[Call] = deque(maxlen=MOST_CALLS)
+        self._answers: deque[Call] = deque(maxlen=MOST_ANSWERS)
         self._speeches: list[int] = []
 
     @property
@@ -86,6 +88,8 @@ class Narrative:
 
     def note(self, call: Call) -> None:
         self._calls.append(call)
+        if call.answer:
+            self._answers.append(call)
 
     def hear(self, position: int) -> None:
         self._speeches.append(position)
@@ -119,8 +123,8 @@ class Narrative:
             first = min(left[0], positions[0] + 1)
             note = f"[older messages from the user left out] {scope.span(first, left[-1] + 1)}"
             lines.append((first, note.strip()))
-        for call in reversed(self._calls):
-            if call.answer and scope.tells(call.answered):
+        for call in reversed(self._answers):
+            if scope.tells(call.answered):
                 text = tagged("tool-text", call.answer, scope.label(call.answered, call.tool))
                 if (tokens := tokens - count_tokens(text)) < 0:
                     break
@@ -177,6 +181,13 @@ def _forgotten(scope: Scope, block: Block) -> bool:
     return any(h.start < block.stop and block.start < h.stop for h in later)
 
 
+def spoken(message: Message) -> str:
+    """A user's words, less the reminders that their client put around them."""
+    first, *rest = message.prose.split("<system-reminder>")
+    cut = (part.partition("</system-reminder>") for part in rest)
+    return "".join([first, *(after if closed else before for before, closed, after in cut)]).strip()
+
+
 def _speech(scope: Scope, position: int, tokens: int) -> str:
     message, ref = scope.branch.messages[position], scope.ref(position)
     attached = (
@@ -184,7 +195,7 @@ def _speech(scope: Scope, position: int, tokens: int) -> str:
         for at, part in enumerate(message.parts)
         if part.kind in ("image", "other")
     )
-    text = " ".join([ends(message.prose, tokens, ref), *attached]).strip()
+    text = " ".join([ends(spoken(message), tokens, ref), *attached]).strip()
     return tagged("tool-text" if NOTIFICATION.match(text) else "user-said", text, ref)
 
 

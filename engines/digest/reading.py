@@ -9,7 +9,7 @@ from engines.branch import Branch
 from engines.digest.files import Files, unnumbered
 from engines.digest.ledger import Sighting
 from engines.digest.names import names_in
-from engines.digest.narrative import Call, Narrative
+from engines.digest.narrative import Call, Narrative, spoken
 from engines.digest.standing import Order, Standing, is_rules, rules_source
 from engines.digest.tasks import Tasks
 from engines.message import Message, Part
@@ -48,14 +48,24 @@ class Reading:
                 self._words(message, position, closely)
             self.last = branch.entries[position]
 
+    def reword(self, branch: Branch, position: int) -> bool:
+        """Take in a revised message, if that needs no new reading: clients move their reminders."""
+        message = branch.messages[position]
+        if message.role != "user" or is_rules(message) or self.standing.holds(position):
+            return False
+        for at, seen in enumerate(list(self.sightings)):
+            if seen.position == position:
+                self.sightings[at] = seen._replace(names=names_in(spoken(message)))
+        return True
+
     def _words(self, message: Message, position: int, closely: bool) -> None:
         if is_rules(message):
             tag = "system-said" if message.role == "system" else "user-said"
             self.standing.note(Order(position, tag, "", message.prose))
-        elif message.prose or message.role == "user":
+        elif (words := spoken(message)) or message.role == "user":
             self.narrative.hear(position)
             if closely:
-                self._see(position, "user", "user", message.prose)
+                self._see(position, "user", "user", words)
 
     def _reply(self, message: Message, position: int, closely: bool) -> None:
         if closely:
@@ -91,15 +101,16 @@ class Reading:
 
 
 def resumable(turn: Turn) -> Reading | None:
-    """The memo's reading, if all that it read is still on this branch and unchanged."""
+    """The memo's reading, if all that it read is still on this branch."""
     reading = turn.memo.get(MEMO)
     if not isinstance(reading, Reading) or reading.last is None:
         return None
     if not (turn.branch.holds(reading.last) and turn.log.has(reading.last)):
         return None
-    if any(at <= reading.last.position for at in turn.log.gained(turn.branch, reading.gains)):
-        return None
-    return reading
+    revised = (
+        at for at in turn.log.gained(turn.branch, reading.gains) if at <= reading.last.position
+    )
+    return reading if all(reading.reword(turn.branch, at) for at in revised) else None
 
 
 def read(turn: Turn, stop: int) -> Reading:

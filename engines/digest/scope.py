@@ -64,7 +64,7 @@ def scope_of(turn: Turn, start: int, cut: int) -> Scope:
     handoffs = _handoffs(turn, taken)
     spared = frozenset(_spared(turn, handoffs[-1])) if handoffs else frozenset()
     checkpoint = newest_checkpoint(turn)
-    if checkpoint and any(block.number > checkpoint.number for block in handoffs):
+    if checkpoint and any(block.read >= checkpoint.read for block in handoffs):
         checkpoint = None
     carried = [b for b in taken if b.kind != "handoff"][-MOST_CARRIED:]
     carried += handoffs
@@ -84,15 +84,14 @@ def newest_checkpoint(turn: Turn) -> Block | None:
 
 def _handoffs(turn: Turn, blocks: list[Block]) -> list[Block]:
     """The handoffs among these blocks and those that they took in, oldest first."""
-    found: dict[int, Block] = {}
+    found = {block.number: block for block in blocks}
     pending = list(blocks)
     while pending:
-        block = pending.pop()
-        if block.kind == "handoff":
-            found[block.number] = block
-        else:
-            pending += (turn.log.blocks[number] for number in block.children)
-    return [found[number] for number in sorted(found)]
+        if (block := pending.pop()).kind != "handoff":
+            unseen = [turn.log.blocks[number] for number in block.children if number not in found]
+            found.update((child.number, child) for child in unseen)
+            pending += unseen
+    return [block for _, block in sorted(found.items()) if block.kind == "handoff"]
 
 
 def _spared(turn: Turn, handoff: Block) -> tuple[int, ...]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from engines.actions import Action, action_of, outcome_of, same_path
 from engines.branch import Branch
-from engines.digest.quoting import tagged
+from engines.digest.quoting import one_line, tagged
 from engines.digest.scope import Scope
 from engines.message import Message, Part, count_tokens
 from engines.truncation import ends
@@ -20,8 +20,10 @@ RULES_MESSAGE = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 SKILL_TOOL = re.compile(r"(?:(?:load|use|activate|read|get)_?)?skill", re.IGNORECASE)
+DIGITS = re.compile(r"\d+")
 OPENING_CHARACTERS = 600
 MOST_ORDERS = 64
+LEAST_TOKENS = 200
 
 
 class Order(NamedTuple):
@@ -53,11 +55,13 @@ class Standing:
         if text := order.text.strip():
             self._orders.append(order._replace(text=text))
         if len(self._orders) > MOST_ORDERS:
-            # Clients repeat reminders as system messages; those go before any rule does.
-            texts = [order.text for order in self._orders]
-            repeats = (order for at, order in enumerate(self._orders) if order.text in texts[:at])
-            shortest = min(self._orders[8:-8], key=lambda order: len(order.text))
-            self._orders.remove(next(repeats, shortest))
+            # Clients repeat reminders, with other figures; those go before any rule does.
+            shapes = [DIGITS.sub("", order.text[:OPENING_CHARACTERS]) for order in self._orders]
+            repeats = (at for at, shape in enumerate(shapes) if shape in shapes[at + 1 :])
+            del self._orders[next(repeats, MOST_ORDERS // 2)]
+
+    def holds(self, position: int) -> bool:
+        return any(order.position == position for order in self._orders)
 
     def amend(self, action: Action) -> None:
         """Follow the agent's own changes to a rules file."""
@@ -80,13 +84,16 @@ class Standing:
                 said.append(order)
                 orders.append(order)
         texts = {}
-        for order in sorted(orders, key=lambda o: (o.tag == "tool-text", -o.position)):
-            if tokens > 0:
-                text = ends(order.text, max(tokens - 200, 30), scope.ref(order.position))
-                source = scope.label(order.position, order.source)
-                texts[order.position, order.source] = tagged(order.tag, text, source)
-                tokens -= count_tokens(texts[order.position, order.source])
-        return "\n".join(texts[key] for key in sorted(texts))
+        for order in sorted(orders, key=lambda order: (order.tag == "tool-text", -order.position)):
+            source = scope.label(order.position, order.source)
+            if tokens > LEAST_TOKENS:
+                text = ends(order.text, tokens - LEAST_TOKENS // 2, scope.ref(order.position))
+                texts[order] = tagged(order.tag, text, source)
+                tokens -= count_tokens(texts[order])
+        lines = [texts[order] for order in orders if order in texts]
+        if left := [scope.label(o.position, o.source[-60:]) for o in orders if o not in texts]:
+            lines.append(f"[{len(left)} more did not fit] {one_line(', '.join(left), 400)}")
+        return "\n".join(lines)
 
 
 def standing(branch: Branch, start: int, stop: int) -> list[int]:

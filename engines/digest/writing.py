@@ -23,10 +23,12 @@ class Budget:
     break_even: float  # the chance of use per request that earns a token its place
 
 
-def bare_text(scope: Scope) -> str:
+def bare_text(scope: Scope, handoff: bool) -> str:
     span = f" ({scope.span(scope.start, scope.cut)})" if scope.refs else ""
     count = scope.cut - scope.start
-    return f"<digest>\n{count} earlier messages{span} are hidden to save space.\n</digest>"
+    header = f"History, not a new request: {count} earlier messages{span} are hidden to save space."
+    whole = [block.text for block in scope.handoffs[-1:] if handoff]
+    return "\n".join(["<digest>", header, *whole, "</digest>"])
 
 
 def digest_text(reading: Reading, scope: Scope, budget: Budget, how_to_fetch: str) -> str:
@@ -42,20 +44,17 @@ def digest_text(reading: Reading, scope: Scope, budget: Budget, how_to_fetch: st
         room -= count_tokens(text)
         return text
 
-    standing = spend(reading.standing.render(scope, room * 2 // 3))
-    lines = reading.narrative.words(scope, min(max(WORDS_TOKENS, budget.work), room // 2))
+    lines = carried(scope, min(CARRIED_TOKENS, room // 4))
+    if checkpoint := scope.checkpoint:
+        lines.append((min(checkpoint.stop, scope.cut) - 1, checkpoint.text))
     spend("\n".join(text for _, text in lines))
+    standing = spend(reading.standing.render(scope, room * 2 // 3))
+    words = reading.narrative.words(scope, min(max(WORDS_TOKENS, budget.work), room // 2))
+    spend("\n".join(text for _, text in words))
     plan = spend(reading.tasks.render(scope, min(PLAN_TOKENS, room // 2)))
-    told = len(lines)
-    checkpoint = scope.checkpoint
-    if checkpoint and count_tokens(checkpoint.text) <= room:
-        lines.append((min(checkpoint.stop, scope.cut) - 1, spend(checkpoint.text)))
-        told += 1
-    lines += carried(scope, min(CARRIED_TOKENS, room // 2))
-    spend("\n".join(text for _, text in lines[told:]))
     work = reading.narrative.work(scope, min(budget.work, room // 2))
     spend("\n".join(text for _, text in work))
-    history = "\n".join(text for _, text in sorted(lines + work, key=lambda line: line[0]))
+    history = "\n".join(text for _, text in sorted(words + work + lines, key=lambda line: line[0]))
     messages, request = scope.branch.messages, reading.request
     brief = "\n".join([plan, *(messages[at].prose for at in reading.narrative.latest)])
     interest = Interest(request, brief, attention(reading.sightings, request, brief))
