@@ -2,11 +2,13 @@
 
 from msgspec.structs import replace
 
+from engines.compaction import rest, resting, spared
 from engines.engine import Engine
 from engines.fold import cadence, state
 from engines.fold.folding import Folding, NoFold
 from engines.fold.options import FoldOptions
 from engines.fold.state import ATTEMPT, FoldEvent
+from engines.occasions import may_reduce
 from engines.records import Cover
 from engines.scheduler import Scheduler
 from engines.steps import Steps
@@ -36,9 +38,9 @@ class Fold(Engine):
 
     def before(self, turn: Turn) -> Steps[None]:
         """With no digest to fall back on, a view that is nearly full waits for a model's text."""
-        if "digest" in turn.terms.engines or turn.side or not turn.durable:
+        if "digest" in turn.terms.engines or not may_reduce(turn):
             return
-        if turn.tokens < turn.terms.window * FALLBACK_FULL:
+        if turn.tokens < turn.terms.window * FALLBACK_FULL or resting(turn):
             return
         last = turn.latest(ATTEMPT, FoldEvent)
         start, stop = self._fallback_span(turn)
@@ -55,8 +57,10 @@ class Fold(Engine):
             )
             block = turn.add_block("summary", framed("summary", header, text), start, stop)
             others = [c for c in turn.view.covers if c.stop <= start or c.start >= stop]
-            cover = turn.cover(block, [turn.branch.latest_user() or 0])
+            cover = turn.cover(block, spared(turn, [range(start, stop)]))
             turn.rewrite("fallback summary", [*others, cover])
+        else:
+            rest(turn)
 
     def _due(self, turn: Turn, last: FoldEvent | None) -> bool:
         options = self._options

@@ -156,8 +156,10 @@ def test_a_failed_fold_falls_back_on_a_summary_behind_the_checkpoint():
     assert WIRE.user(texts[2]).key in [message.key for message in session.asks[-1].prefix]
 
 
-def test_a_failed_summary_leaves_the_view_alone():
+def test_a_failed_summary_leaves_the_view_alone_and_is_not_tried_again_at_once():
     session = full()
     asks = session.run(session.engine.before(session.turn), model=lambda *_: Answer(error="500"))
     assert [ask.role for ask in asks] == ["tracker", "summary"]
     assert not session.log.plans
+    session.read(size=100)
+    assert not session.run(session.engine.before(session.turn))
