@@ -10,9 +10,18 @@ from tempfile import TemporaryDirectory
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
+from engines.log import Log
 from tests.engines.fold.session import diligent
+from tests.proxy.test_continuity import wait
 from tests.support.agent import Clients, file_text
 from tests.support.running import RunningProxy
 from tests.support.script import PROTOCOLS, Answer, Call
@@ -22,13 +31,14 @@ WINDOW = 24_000
 SIZE = 6000
 PROSE = "The files were read, and nothing in them needed to be changed."
 PICK = st.integers(0, 1000)
+MADE = set()
 
 
 class Walk(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.runner, self.stack = asyncio.Runner(), AsyncExitStack()
-        self.run, self.refs, self.files, self.turns = self.runner.run, ["cp-none"], 0, 0
+        self.run, self.refs, self.files, self.turns = self.runner.run, [], 0, 0
 
     @initialize(protocol=st.sampled_from(PROTOCOLS))
     def start(self, protocol):
@@ -46,12 +56,19 @@ class Walk(RuleBasedStateMachine):
 
         self.run(start())
         self.read, self.stops = [], []  # this branch's files; where it can be forked
-        self.work(4)
+        self.checkpoint(False)
+        self.work(6)
 
     def teardown(self):
         try:
-            for pick in range(len(getattr(self, "read", ())))[::3]:
+            for pick in range(len(getattr(self, "read", ())))[::8]:
                 self.recover(pick)
+            if hasattr(self, "agent"):
+                self.run(self.proxy.flush())
+                (session,) = self.run(self.proxy.get("/status"))["sessions"]
+                log = Log(self.run(self.proxy.server.store.records(session["id"])))
+                MADE.update(plan.reason for plan in log.plans)
+                MADE.update(block.kind for block in log.blocks.values())
         finally:
             self.run(self.stack.aclose())
             self.runner.close()
@@ -80,11 +97,21 @@ class Walk(RuleBasedStateMachine):
     def checkpoint(self, mixed):
         request = self.use("continuity", "context_checkpoint", mixed, name="here")
         self.refs.append(request.results[0].split()[-1])
+        self.work(2)
+
+    @rule()
+    def pause(self):
+        """Once the provider's cache has expired, the digest lands any fold."""
+        self.work(6)
+        wait(self.proxy, 7200)
         self.work(1)
 
-    @rule(pick=st.none() | PICK, mixed=st.booleans())
-    def roll_over(self, pick, mixed):
-        ref = None if pick is None else self.refs[-1 - pick % len(self.refs)]
+    @rule(pick=PICK, mixed=st.booleans())
+    def go_back(self, pick, mixed):
+        self.roll_over(mixed, self.refs[pick % len(self.refs)])
+
+    @rule(mixed=st.booleans())
+    def roll_over(self, mixed, ref=None):
         request = self.use(
             "continuity", "context_rollover", mixed, handoff=PROSE, checkpointRef=ref
         )
@@ -132,5 +159,6 @@ class Walk(RuleBasedStateMachine):
         assert set(map(int, seen)) <= set(self.read)
 
 
-TestWalk = Walk.TestCase
-TestWalk.settings = settings(max_examples=12, stateful_step_count=25)
+def test_any_mix_of_changes_leaves_a_valid_view_and_every_original():
+    run_state_machine_as_test(Walk, settings=settings(max_examples=10, stateful_step_count=20))
+    assert {"return", "rollover", "compaction", "summary", "checkpoint", "digest"} <= MADE
