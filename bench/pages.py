@@ -6,7 +6,6 @@ Run `python -m bench.pages ../shared`. It exits with 1 if a ratio misses its tar
 
 import argparse
 import asyncio
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -25,7 +24,7 @@ from storage.opening import open_store
 from storage.store import Identity
 
 PROGRAM = Path(sys.executable).with_name("foldline")
-SMALL, LARGE = (50, 100), (10_000, 5000)  # sessions, and the turns of the one that is opened
+SMALL, LARGE = (20, 60), (10_000, 5000)  # sessions, and the turns of the one that is opened
 MOST_SLOWDOWN, MOST_HELP, MOST_REPLAY = 3.0, 20.0, 0.1
 TABS = ("view", "blocks", "carriers", "branches", "events")
 PATHS = [
@@ -79,7 +78,7 @@ def compare_commands(first, second, times):
 
 
 async def time_pages(small, large):
-    """The servers take turns, so that both feel the same load on the machine."""
+    """The least of many tries, taken in turn, so that other load on the machine drops out."""
     token = {}
     for db in (small, large):
         store = await open_store(str(db))
@@ -104,7 +103,7 @@ async def time_pages(small, large):
         timed = {f"{path}, first after a start": [await fetch(db, path) for db in servers]}
         for path in PATHS:
             pairs = [[await fetch(db, path) for db in servers] for _ in range(21)]
-            timed[path] = list(map(statistics.median, zip(*pairs, strict=True)))
+            timed[path] = list(map(min, zip(*pairs, strict=True)))
     return timed
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from msgspec import Struct
+from pydantic import ValidationError
 
 from engines.acp.compress import compress_range
-from engines.arguments import Refusal
+from engines.arguments import Refusal, problems
 from engines.fold.state import request_fold
 from engines.turn import Turn
 from proxy.admin.lookup import find_session
@@ -25,9 +26,12 @@ async def compress(
     services: Services, wanted: str, start: str, end: str, summary: str, topic: str, branch: str
 ) -> Changed:
     def change(turn: Turn) -> str:
-        return compress_range(turn, start, end, summary, topic, services.settings.acp)
+        try:
+            return compress_range(turn, start, end, summary, topic, services.settings.acp)
+        except ValidationError as error:
+            raise Refusal(f"{problems(error)}.") from None
 
-    return await _commit(services, wanted, branch, change)
+    return await _commit(services, wanted, branch, change, whole=True)
 
 
 async def fold(services: Services, wanted: str, branch: str) -> Changed:
@@ -35,7 +39,7 @@ async def fold(services: Services, wanted: str, branch: str) -> Changed:
         request_fold(turn)
         return "A fold will start after the next request, if that request has the fold engine on."
 
-    return await _commit(services, wanted, branch, change)
+    return await _commit(services, wanted, branch, change, whole=False)
 
 
 async def delete(services: Services, wanted: str) -> Changed:
@@ -48,12 +52,12 @@ async def delete(services: Services, wanted: str) -> Changed:
 
 
 async def _commit(
-    services: Services, wanted: str, branch: str, change: Callable[[Turn], str]
+    services: Services, wanted: str, branch: str, change: Callable[[Turn], str], *, whole: bool
 ) -> Changed:
     async with opened(services, wanted) as stored:
         session = stored.session
         for _ in range(RACES):
-            turn = await stored.turn(stored.tip(branch), whole=True)
+            turn = await stored.turn(stored.tip(branch), whole=whole)
             length = len(turn.log.records)
             try:
                 result = change(turn)

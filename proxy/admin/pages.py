@@ -68,6 +68,8 @@ class Pages:
     async def _session(self, request: web.Request) -> web.Response:
         listing = await find_session(self._store, request.match_info["session"])
         id, tab = listing.identity.id, request.query.get("tab", "view")
+        if not listing.tip:  # only side requests so far, and they leave no messages
+            tab = "events"
         if tab not in TABS:
             raise Refused(404, "no_tab", f"The tabs are: {', '.join(TABS)}.")
         version = (

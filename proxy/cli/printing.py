@@ -1,4 +1,4 @@
-"""Writing to a terminal. All text goes through here, so none is taken for markup or an escape."""
+"""Writing to a terminal. All text goes through here, so none is taken for an escape."""
 
 import json
 import sys
@@ -6,16 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 import msgspec
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+import typer
 
 from proxy.admin.wording import visible
 
 T = TypeVar("T")
-
-PIPE_WIDTH = 100_000  # a pipe gets whole lines
 
 
 def emit(value: T, as_json: bool, for_people: Callable[[T], None]) -> None:
@@ -25,31 +20,27 @@ def emit(value: T, as_json: bool, for_people: Callable[[T], None]) -> None:
         for_people(value)
 
 
-def say(text: str = "", style: str = "", *, err: bool = False) -> None:
-    _console(err).print(Text(_plain(text), style), soft_wrap=True)
+def say(text: str = "", *, bold: bool = False, dim: bool = False, err: bool = False) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    text = visible(text).encode(encoding, "backslashreplace").decode(encoding)
+    typer.echo(typer.style(text, bold=bold, dim=dim) if bold or dim else text, err=err)
 
 
 def heading(text: str) -> None:
-    say(f"\n{text}", "bold")
+    say(f"\n{text}", bold=True)
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A column whose name starts with `>` is set to the right."""
-    drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for name in columns:
-        right = name.startswith(">")
-        drawn.add_column(
-            name.lstrip(">"), justify="right" if right else "left", no_wrap=right, overflow="fold"
+    """A column whose name starts with `>` is set to the right.
+
+    Lines are never broken, so that an id can be copied. Long values go in the last column.
+    """
+    lines = [[name.lstrip(">") for name in columns]]
+    lines += ([" ".join(visible(str(cell)).split()) for cell in row] for row in rows)
+    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+    for number, line in enumerate(lines):
+        cells = (
+            cell.rjust(width) if name.startswith(">") else cell.ljust(width)
+            for name, width, cell in zip(columns, widths, line, strict=True)
         )
-    for row in rows:
-        drawn.add_row(*(Text(_plain(str(cell))) for cell in row))
-    _console().print(drawn)
-
-
-def _plain(text: str) -> str:
-    encoding = sys.stdout.encoding or "utf-8"
-    return visible(text).encode(encoding, "backslashreplace").decode(encoding)
-
-
-def _console(err: bool = False) -> Console:
-    return Console(stderr=err, width=None if sys.stdout.isatty() else PIPE_WIDTH)
+        say("  ".join(cells).rstrip(), dim=not number)

@@ -77,14 +77,14 @@ def _print_outcome(outcome: Outcome) -> None:
     rows = []
     for replayed in outcome.replays:
         session, sums = replayed.session, money(replayed.session)
-        about = (session.id, session.model or "unknown", short(replayed.window), session.turns)
-        rows.append((*about, sums.baseline, sums.cost, f"{sums.saved} {sums.share:>4}"))
-    table(("Session", "Model", ">Window", ">Turns", ">Without", ">With", ">Saved"), rows)
+        about = (short(replayed.window), session.model or "unknown", session.id)
+        rows.append((session.turns, sums.baseline, sums.cost, sums.saved, sums.share, *about))
+    table((">Turns", ">Without", ">With", ">Saved", ">", ">Window", "Model", "Session"), rows)
     say()
     for replayed in outcome.replays:
         if replayed.notes:
             say(f"{replayed.file}: {' '.join(replayed.notes)}")
-    say(saving(outcome.totals), "bold")
+    say(saving(outcome.totals), bold=True)
     explain_baseline(*(replayed.session for replayed in outcome.replays))
-    say(LIMITS, "dim")
+    say(LIMITS, dim=True)
     say("To see what was removed, run `foldline serve` and open the dashboard link.")

@@ -22,9 +22,9 @@ def saving(figures: Figures) -> str:
 
 
 def explain_baseline(*shown: Figures) -> None:
-    say(f"Baseline: {BASELINE}.", "dim")
+    say(f"Baseline: {BASELINE}.", dim=True)
     if any(figures.saved_dollars is None for figures in shown):
-        say("tok: the price of one uncached input token, where no price is known.", "dim")
+        say("tok: the price of one uncached input token, where no price is known.", dim=True)
 
 
 def print_overview(overview: Overview) -> None:
@@ -32,9 +32,9 @@ def print_overview(overview: Overview) -> None:
     for session in overview.sessions:
         sums, id = money(session), session.id + " (replay)" * session.replay
         counts = (f"{session.turns:,}", f"{session.cache_hit:.0%}")
-        rows.append((id, session.model, when(session.updated), *counts, sums.baseline, sums.saved))
+        rows.append((when(session.updated), *counts, sums.baseline, sums.saved, session.model, id))
     if rows:
-        table(("Session", "Model", "Updated", ">Turns", ">Cached", ">Baseline", ">Saved"), rows)
+        table(("Updated", ">Turns", ">Cached", ">Baseline", ">Saved", "Model", "Session"), rows)
     more = f" For the next: --offset {overview.next_offset}." if overview.next_offset else ""
     say(f"\n{overview.session_count:,} sessions in {size(overview.store_bytes)}.{more}")
     if overview.totals.turns:
@@ -45,7 +45,7 @@ def print_overview(overview: Overview) -> None:
 
 def print_session(described: "Description") -> None:
     session, activity, inspection = described
-    say(session.id + " (replay)" * session.replay, "bold")
+    say(session.id + " (replay)" * session.replay, bold=True)
     say(f"{session.model} over {session.protocol}, updated {when(session.updated)}")
     say(
         f"{session.turns:,} turns, {session.rewrites:,} rewrites, {session.misses:,} cache misses, "

@@ -5,18 +5,17 @@ import sys
 from proxy.admin.changes import Changed
 from proxy.admin.export import export
 from proxy.admin.reading import Hits, Shown
-from proxy.admin.wording import visible, when
+from proxy.admin.wording import when
 from proxy.cli.printing import heading, say, table
 from proxy.services import Services
 
 
 def print_shown(shown: Shown) -> None:
-    say(f"{shown.ref}  {shown.kind}  {when(shown.time)}  {shown.session}", "bold")
+    say(f"{shown.ref}  {shown.kind}  {when(shown.time)}  {shown.session}", bold=True)
     for part in shown.parts:
         if len(shown.parts) > 1 or part.name or not part.text:
             heading(f"{part.ref}  {part.kind} {part.name}".strip())
-        sys.stdout.flush()
-        sys.stdout.buffer.write(f"{visible(part.text)}\n".encode())  # rich would expand its tabs
+        say(part.text)
     if shown.children:
         say(f"It took in {', '.join(shown.children)}.")
     if shown.original_count:
@@ -29,7 +28,7 @@ def print_shown(shown: Shown) -> None:
 
 def print_hits(found: Hits) -> None:
     for hit in found.hits:
-        say(f"{hit.session} {hit.ref}  {hit.kind}  {when(hit.time)}", "bold")
+        say(f"{hit.session} {hit.ref}  {hit.kind}  {when(hit.time)}", bold=True)
         say(f"  {hit.preview}")
     if not found.hits:
         say("Nothing matches.")

@@ -5,6 +5,7 @@ import gzip
 import json
 import zlib
 from contextlib import suppress
+from io import StringIO
 from mimetypes import guess_type
 from pathlib import Path
 
@@ -52,7 +53,7 @@ def _kind(path: Path) -> str:
 
 
 def _from_lines(path: Path, text: str, why_not_json: str) -> Recording:
-    lines = {at: line for at, line in enumerate(text.split("\n"), 1) if line.strip()}
+    lines = {at: line for at, line in enumerate(StringIO(text, None), 1) if line.strip()}
     values: dict[int, Json] = {}
     for at, line in lines.items():
         with suppress(Unreadable):

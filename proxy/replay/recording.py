@@ -34,5 +34,6 @@ class Recording:
 
 def time_of(line: Json) -> float | None:
     with suppress(ValueError, OverflowError):
-        return datetime.fromisoformat(string(line.get("timestamp"))).timestamp()
+        time = datetime.fromisoformat(string(line.get("timestamp"))).timestamp()
+        return time if 0 < time < 2**33 else None  # the years 1 and 9999 stand for "unknown"
     return None

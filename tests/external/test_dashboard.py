@@ -22,7 +22,7 @@ PAGES = [
     *(f"/ui/sessions/task?tab={tab}" for tab in TABS),
     "/ui/sessions/task/refs/m1",
     "/ui/sessions/task/refs/b1",
-    "/ui/search?q=loud",
+    "/ui/search?q=script",
 ]
 
 
@@ -97,7 +97,7 @@ async def test_carriers_show_their_versions(proxy, page):
     await page.get_by_role("link", name="Carriers").click()
     await expect(page.get_by_text("v1", exact=True)).to_be_hidden()
     await page.get_by_text("Earlier versions").click()
-    await page.locator(".earlier a.ref").last.click()
+    await page.locator(".earlier a.ref").first.click()
     await expect(page.locator("h1")).to_contain_text("checkpoint")
 
 

@@ -113,8 +113,9 @@ async def test_status_shows_generations_and_checkpoints(start_proxy, database, u
 
 async def test_a_running_server_takes_up_a_compression(proxy, database, upstream):
     agent = await worked(proxy, 12)
-    refused = await foldline(database, "compress", "task", "m2", "m9", "--summary", "short")
-    assert (refused.exit_code, "Nothing has changed" in refused.stderr) == (1, True)
+    for summary in ("short", f"\udcff{SUMMARY}"):
+        refused = await foldline(database, "compress", "task", "m2", "m9", "--summary", summary)
+        assert (refused.exit_code, "Nothing has changed" in refused.stderr) == (1, True)
     done = await foldline(database, "compress", "task", "m2", "m9", "--summary", SUMMARY)
     assert "Compressed into b1" in done.stdout
     await agent.say("Go on.")
