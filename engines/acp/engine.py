@@ -71,7 +71,8 @@ class Acp(Engine):
         full = turn.tokens >= turn.terms.window * options.emergency_threshold
         if full and not scheduled and may_reduce(turn):
             yield from self._make_room(turn)
-        if may_notify(turn):
+        # The last resort is about to rewrite a view that does not fit, and would drop the nudge.
+        if turn.tokens <= turn.terms.window and may_notify(turn):
             cut = turn.view.plan is not plan and turn.tokens >= pressure_at
             nudge.act(turn, options, nudge.decide(turn, options, pressure_at, cut))
 
@@ -90,7 +91,8 @@ class Acp(Engine):
         pruned = terms.gauge.tokens(turn.estimate - prunable(turn, options.pruning))
         if pruned > target and not resting(turn):
             head = compactible(turn, terms.window // 10, Layout(turn, options).protected)
-            if head and (yield from compact_by_model(turn, head, EMERGENCY)) is None:
+            worthwhile = head and head.tokens >= options.thresholds(terms.window).benefit
+            if head and worthwhile and not (yield from compact_by_model(turn, head, EMERGENCY)):
                 rest(turn)
         # Without a summary, a digest at the window is better than cutting what is recent.
         (prune if resting(turn) else truncate)(turn, target, EMERGENCY, options.pruning)

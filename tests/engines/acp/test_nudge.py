@@ -117,6 +117,15 @@ def test_what_truncation_cannot_reduce_is_summarised():
     assert SUMMARY in desk.text and "Fix the bug." in desk.text and desk.turn.tokens < 5000
 
 
+def test_one_giant_result_is_cut_without_summarising_the_little_before_it():
+    desk = Desk()
+    desk.read(3)
+    desk.read(size=30 * TEN_THOUSAND)
+    desk.before()
+    assert not desk.asks and "secret_3" in desk.text
+    assert 170_000 < desk.turn.tokens < 172_000
+
+
 def test_a_failed_summary_is_not_asked_for_again_on_every_turn():
     desk = Desk(window=40_000)
     desk.answers = [Answer(error="down")] * 9
