@@ -29,6 +29,7 @@ class Report(Struct, omit_defaults=True):
     miss: str = ""  # the cause, if the cache held less than it should have
     bypass: str = ""  # the reason, if the request went through untouched
     fault: str = ""
+    gauge: tuple[int, int] = (0, 0)  # estimated and reported tokens, for whoever serves next
 
 
 class Totals(Struct):

@@ -90,6 +90,7 @@ class Meter:
             elif vocabulary.available() and self._drifted():
                 conversation.services.spawn(self._recount())
         report.fault = conversation.fault
+        report.gauge = (thread.gauge.estimated, thread.gauge.reported)
         return report
 
     def _history(self) -> int:

@@ -6,9 +6,13 @@ import ssl
 import urllib.request
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 from functools import lru_cache
+from typing import Any
+from weakref import WeakSet
 
 import aiohttp
+from aiohttp.connector import Connection
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -30,6 +34,10 @@ DROPPED = frozenset(f"{HOP_BY_HOP} {OF_THE_BYTES}".split())
 CONNECT_SECONDS = 30
 LINGER_SECONDS = 0.25
 CATALOGUE_SECONDS = 3
+STALE_CONNECTIONS = 2
+HUNG_UP = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
+
+_reused = ContextVar("reused", default=False)  # whether this task's connection had served before
 
 
 def end_to_end(headers: Mapping[str, str]) -> Headers:
@@ -53,12 +61,25 @@ def is_local(host: str) -> bool:
         return "." not in host or host.endswith((".local", ".internal"))
 
 
+class _Pool(aiohttp.TCPConnector):
+    def __init__(self) -> None:
+        super().__init__(limit=0, ssl=ssl.create_default_context())
+        self._used: WeakSet[object] = WeakSet()
+
+    async def connect(self, *arguments: Any, **options: Any) -> Connection:
+        _reused.set(False)
+        connection = await super().connect(*arguments, **options)
+        _reused.set(connection.protocol in self._used)
+        self._used.add(connection.protocol)
+        return connection
+
+
 class Upstream:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._proxies: dict[tuple[str, str], str | None] = {}
         self._client = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=ssl.create_default_context()),
+            connector=_Pool(),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
             timeout=aiohttp.ClientTimeout(
@@ -75,20 +96,31 @@ class Upstream:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Leaving early closes the connection, so that the upstream stops generating."""
         try:
-            response = await self._client.request(
-                method,
-                url,
-                headers=headers,
-                data=_payload(body),
-                allow_redirects=False,
-                proxy=self._proxy(url),
-            )
+            response = await self._send(method, url, headers, body)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise self.broken(url, error) from None
         try:
             yield response
         finally:
             response.release()
+
+    async def _send(
+        self, method: str, url: URL, headers: Headers, body: bytes, spare: int = STALE_CONNECTIONS
+    ) -> aiohttp.ClientResponse:
+        try:
+            return await self._client.request(
+                method,
+                url,
+                headers=headers,
+                data=_Payload(body) if body else None,
+                allow_redirects=False,
+                proxy=self._proxy(url),
+            )
+        except HUNG_UP:
+            # Servers close idle connections without warning; llama.cpp does after every stream.
+            if not (spare and _reused.get()):
+                raise
+        return await self._send(method, url, headers, body, spare - 1)
 
     def broken(self, url: URL, error: Exception) -> Refused:
         if isinstance(error, aiohttp.SocketTimeoutError):
@@ -171,7 +203,3 @@ class _Payload(aiohttp.BytesPayload):
         # The parent warns of any body over 1 MB, as agents' bodies routinely are.
         super().__init__(b"")
         self._value, self._size = body, len(body)
-
-
-def _payload(body: bytes) -> aiohttp.Payload | None:
-    return _Payload(body) if body else None

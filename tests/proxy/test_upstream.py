@@ -66,3 +66,27 @@ async def test_an_unknown_authority_is_refused(network, start_proxy, upstream):
     with pytest.raises(STATUS_ERRORS, match="certificate"):
         await (await start_proxy(upstream=network[0])).agent().say("Hello.")
     assert not upstream.received
+
+
+@pytest.mark.parametrize("answers", [1, 0], ids=["reused", "fresh"])
+async def test_a_request_is_sent_again_only_if_an_old_connection_dropped_it(start_proxy, answers):
+    reply, heard = b'{"choices":[{"message":{"content":"Hi"},"finish_reason":"stop"}]}', []
+
+    async def serve(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(asyncio.IncompleteReadError):
+            for count in range(answers + 1):
+                heard.append(await reader.readuntil(b"Hello."))
+                if count < answers:
+                    writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\n")
+                    writer.write(b"Content-Length: %d\r\n\r\n%s" % (len(reply), reply))
+
+    server = await asyncio.start_server(serve, "127.0.0.1", 0)
+    proxy = await start_proxy(upstream=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+    if answers:
+        for _ in range(2):
+            assert (await proxy.agent(stream=False).say("Hello.")).text == "Hi"
+    else:
+        with pytest.raises(STATUS_ERRORS, match="No answer from"):
+            await proxy.agent(stream=False).say("Hello.")
+    server.close()
+    assert len(heard) == (3 if answers else 1)
