@@ -12,6 +12,7 @@ from engines.digest.standing import is_rules
 from engines.digest.writing import Budget, bare_text, digest_text
 from engines.engine import Engine, Options
 from engines.message import MESSAGE_TOKENS, count_tokens
+from engines.recall.engine import tool_names
 from engines.records import Block
 from engines.scheduler import OFFER_TOKENS, Scheduler
 from engines.steps import Steps
@@ -165,15 +166,17 @@ def _front(turn: Turn, tokens: int) -> int:
 
 
 def _cut(turn: Turn, start: int, tail: int, most: int) -> int:
-    branch = turn.branch
+    branch, sizes, digest = turn.branch, turn.view.sizes(), _in_force(turn)
     cut = newest = branch.unit_start(len(branch) - 1)
-    if branch.messages[-1].role == "user" and cut > start:
-        # A user answers the last reply, and their words read badly straight after a digest.
-        tail = max(tail, min(branch.tokens(branch.unit_start(cut - 1)), most))
-    while cut > start and branch.tokens(earlier := branch.unit_start(cut - 1)) <= tail:
-        cut = earlier
-    digest = _in_force(turn)
-    cut = max(cut, min(digest.stop, newest) if digest else 0)
+    # A user answers the last reply, and their words read badly straight after a digest.
+    allowed = most if branch.messages[-1].role == "user" else tail
+    kept = sum(sizes.get(at, 0) for at in range(cut, len(branch)))
+    while cut > max(start, digest.stop if digest else 0):
+        earlier = branch.unit_start(cut - 1)
+        kept += sum(sizes.get(at, 0) for at in range(earlier, cut))
+        if kept > allowed:
+            break
+        cut, allowed = earlier, tail
     for cover in turn.view.covers:
         if cover.start < cut < cover.stop:
             cut = cover.stop if cover.stop <= newest else cover.start
@@ -198,11 +201,7 @@ def _beside(turn: Turn, scope: Scope) -> int:
 def _how_to_fetch(turn: Turn) -> str:
     if not turn.durable or not turn.terms.takes_tools:
         return ""
-    engines = turn.terms.engines
-    continuity = "continuity" in engines and "acp" not in engines
-    search, fetch = (
-        ("context_search", "context_read") if continuity else ("search_context", "decompress")
-    )
+    search, fetch = tool_names(turn.terms.engines)
     return (
         f"Nothing is lost: {turn.tool_name(fetch)} returns the original of any ref below, "
         f"and {turn.tool_name(search)} finds text."

@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from engines.actions import Action, Change, same_path
@@ -20,6 +20,7 @@ WRITING_SCRIPT = re.compile(r"write(?:_text|_bytes|File|FileSync)?\(|Set-Content
 MOST_PASSAGES = 120
 PASSAGE_CHARACTERS = 64_000
 PIECE_CHARACTERS = 500
+MARKER_TOKENS = 15
 MOST_LINES = 200
 GAP = "[… since changed]\n"
 TELLING_CHARACTERS = 12  # a shorter line, such as a lone brace, says nothing of where it is from
@@ -47,18 +48,17 @@ class Interest(NamedTuple):
     attention: Mapping[str, float]  # by name
 
 
-@dataclass(slots=True)
 class Piece:
-    text: str  # whole lines; empty where a write has outdated it
-    position: int
-    edited: bool = False
-    _names: tuple[str, ...] | None = None
+    """Whole lines, or no text where a later read or write has outdated it."""
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        if self._names is None:
-            self._names = names_in(self.text)
-        return self._names
+    __slots__ = ("edited", "names", "position", "text")
+
+    def __init__(self, text: str, position: int, edited: bool) -> None:
+        self.position, self.edited = position, edited
+        self.hold(text)
+
+    def hold(self, text: str) -> None:
+        self.text, self.names = text, names_in(text)
 
 
 @dataclass(slots=True, eq=False)
@@ -70,6 +70,10 @@ class Passage:
     touched: int  # the last request that read or changed its file
     pieces: list[Piece]
     opening: float = 1.0  # how much more its first piece tells than the others
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(chain.from_iterable(piece.names for piece in self.pieces)))
 
     def of(self, path: str) -> bool:
         if "*" in path:
@@ -85,12 +89,15 @@ class Files:
         self._edits: deque[int] = deque(maxlen=30)  # the requests that made the latest ones
         self.swept = -1  # the position of the last command that changed files without naming them
 
-    def note(self, action: Action, output: str, failed: bool, position: int, request: int) -> None:
+    def note(
+        self, action: Action, output: str, failed: bool, position: int, request: int
+    ) -> Passage | None:
+        """Follow a call. Returns the passage that it read, if any."""
         # A command that failed may still have done part of its work.
         if action.may_write and (action.command or not failed):
             self._outdate(action, position)
         if failed:
-            return
+            return None
         for path in (*action.reads, *action.writes):
             for passage in self.passages:
                 if passage.of(path):
@@ -107,6 +114,8 @@ class Files:
             opening = OPENING if action.reads else PAGE_OPENING
             pieces = list(_split(text, position))
             self.passages.append(Passage(paths, position, request, pieces, opening))
+            return self.passages[-1]
+        return None
 
     def _outdate(self, action: Action, position: int) -> None:
         """Forget what a call has changed, or may have, without spelling out how."""
@@ -135,7 +144,7 @@ class Files:
         for piece in (piece for passage in earlier for piece in passage.pieces if piece.text):
             own = [line for line in piece.text.split("\n") if len(line) >= TELLING_CHARACTERS]
             if 2 * sum(line in lines for line in own) > len(own):
-                piece.text = ""
+                piece.hold("")
 
     def _change(self, change: Change, position: int, request: int) -> None:
         path, old, new = change
@@ -159,8 +168,8 @@ class Files:
             for passage in self.passages
             if request - passage.touched < FORGOTTEN_AFTER and scope.tells(passage.position)
         ]
-        pieces = (piece for passage in live for piece in passage.pieces)
-        spread = Counter(name for piece in pieces for name in piece.names if name in attention)
+        names = chain.from_iterable(piece.names for passage in live for piece in passage.pieces)
+        spread = Counter(filter(attention.__contains__, names))
         # A name that is all over the files says little about any one piece.
         pull = {name: attention[name] / count**0.5 for name, count in spread.items()}
         editing = (1 + sum(1 / (1 + (request - at) / PATIENCE) for at in self._edits)) ** EDITING
@@ -179,30 +188,35 @@ class Files:
                     value *= max(rest, 1.0) if piece.edited else rest
                     yield value * (1.0 if at else passage.opening), piece
 
-    def render(self, scope: Scope, interest: Interest, break_even: float, tokens: int) -> str:
+    def choose(
+        self, scope: Scope, interest: Interest, break_even: float, tokens: int
+    ) -> set[Piece]:
         worth = [pair for pair in self._values(scope, interest) if pair[0] > break_even]
         chosen = set()
         for _, piece in sorted(worth, key=lambda pair: -pair[0]):
-            tokens -= count_tokens(piece.text) + 15
+            tokens -= count_tokens(piece.text) + MARKER_TOKENS
             if tokens < 0:
                 break
-            chosen.add(id(piece))
+            chosen.add(piece)
+        return chosen
+
+    def render(self, chosen: set[Piece], scope: Scope) -> str:
         files: dict[tuple[str, ...], list[str]] = {}
         for passage in self.passages:
-            if any(id(piece) in chosen for piece in passage.pieces):
+            if not chosen.isdisjoint(passage.pieces):
                 files.setdefault(passage.paths, []).append(self._excerpt(passage, chosen, scope))
         return "\n".join(
             tagged("tool-text", "\n".join(excerpts), " ".join(paths))
             for paths, excerpts in files.items()
         )
 
-    def _excerpt(self, passage: Passage, chosen: set[int], scope: Scope) -> str:
+    def _excerpt(self, passage: Passage, chosen: set[Piece], scope: Scope) -> str:
         edited = any(piece.position != passage.position for piece in passage.pieces)
         notes = [scope.label(passage.position, "with later edits" if edited else "excerpt")]
         if passage.position < self.swept:
             notes.append("a later command may have changed it")
         lines = [f"[{'; '.join(notes)}]"]
-        for shown, run in groupby(passage.pieces, lambda piece: id(piece) in chosen):
+        for shown, run in groupby(passage.pieces, chosen.__contains__):
             text = "".join(piece.text for piece in run)
             count = text.count("\n")
             lines.append(text.strip("\n") if shown else f"[… {count} lines]" if count else "[…]")
@@ -263,7 +277,8 @@ def _blank(pieces: list[Piece], whole: str, old: str) -> None:
         own = pieces[at].text.splitlines(keepends=True)
         grouped = groupby(own, lambda line: line.strip() in lines or tells(line))
         runs = [(hit, "".join(run)) for hit, run in grouped]
-        pieces[at].text = "".join(
-            GAP if hit and text.strip() and (tells(text) or index in (0, len(runs) - 1)) else text
-            for index, (hit, text) in enumerate(runs)
+        text = "".join(
+            GAP if hit and run.strip() and (tells(run) or index in (0, len(runs) - 1)) else run
+            for index, (hit, run) in enumerate(runs)
         )
+        pieces[at].hold(text)

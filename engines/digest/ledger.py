@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from engines.digest.names import names_in, spelled_by
@@ -26,9 +28,11 @@ CROWDING = 0.65
 FILE = 3.0
 UNLIKELY = 0.4
 FILE_PATH = re.compile(r"/.*\.[a-z]{1,4}$")
-INCIDENTAL = re.compile(r"\d[^/]*$|^[A-Za-z-]*/[A-Za-z-]+$")  # a hash, a version, "either/or"
+INCIDENTAL = re.compile(r"\d[^/\d]*$|^[A-Za-z-]*/[A-Za-z-]+$")  # a hash, a version, "either/or"
 ATTENDED = {"used": 1.0, "said": 1.0, "user": 1.0, "wrote": 0.5}
 ATTENTION_SPAN = 30  # requests
+LABELLED_OVER = 2  # names; a smaller group has only its ref
+NEGLIGIBLE = 4.0  # characters; a sighting that would not pay for these is left out
 BRIEF = 0.5
 
 
@@ -38,25 +42,6 @@ class Sighting(NamedTuple):
     way: str  # a key of WEIGHTS
     source: str  # the file or tool, for a reader
     names: tuple[str, ...]
-
-
-class Ranking(NamedTuple):
-    chances: dict[str, float]
-    origins: dict[str, Sighting]
-
-
-def rank(sightings: Iterable[Sighting], request: int, scope: Scope) -> Ranking:
-    chances: dict[str, float] = {}
-    origins: dict[str, Sighting] = {}
-    for seen in sightings:
-        if scope.dropped(seen.position):
-            continue
-        weight = WEIGHTS[seen.way] * (1 + (request - seen.request) / PATIENCE) ** -FADE
-        weight *= (1 + len(seen.names) / CROWD) ** -CROWDING
-        for name in seen.names:
-            chances[name] = chances.get(name, 0.0) + weight
-        origins.update(dict.fromkeys(seen.names, seen))
-    return Ranking(chances, origins)
 
 
 def attention(sightings: Iterable[Sighting], request: int, brief: str) -> dict[str, float]:
@@ -70,41 +55,68 @@ def attention(sightings: Iterable[Sighting], request: int, brief: str) -> dict[s
     return drawn
 
 
-def ledger(ranking: Ranking, shown: str, scope: Scope, break_even: float, tokens: int) -> str:
-    """The names worth their tokens that `shown`, the rest of the view, does not already spell."""
-    known = {piece for name in names_in(shown) for piece in spelled_by(name)}
+def ledger(
+    sightings: Iterable[Sighting],
+    request: int,
+    shown: Iterable[str],
+    scope: Scope,
+    break_even: float,
+    tokens: int,
+) -> str:
+    """The names worth their tokens that `shown`, those in the rest of the view, do not spell."""
     least = break_even / CHARACTERS_PER_TOKEN
-    worth = [
-        (value, name)
-        for name, chance in ranking.chances.items()
-        if chance * FILE > least * len(name)
-        and name not in known
-        and (value := chance * _kind(name) / (len(name) + 1)) > least
-    ]
-    room = tokens * CHARACTERS_PER_TOKEN
-    chosen = []
-    for _, name in sorted(worth, reverse=True):
-        if ranking.origins[name].position < scope.cut and name not in known:
-            room -= len(name) + 4
-            if room < 0:
-                break
-            chosen.append(name)
-    groups: dict[str, list[str]] = {}
-    newest: dict[str, int] = {}
+    known = set(chain.from_iterable(map(spelled_by, set(shown))))
+    weighed = []
+    for seen in sightings:
+        if seen.position >= scope.cut:
+            known.update(seen.names)
+        elif not scope.dropped(seen.position):
+            weight = WEIGHTS[seen.way] * (1 + (request - seen.request) / PATIENCE) ** -FADE
+            weight *= (1 + len(seen.names) / CROWD) ** -CROWDING
+            if weight > least * NEGLIGIBLE:
+                weighed.append((weight, seen))
+    room, chosen = tokens * CHARACTERS_PER_TOKEN, []
+    for _, name in _worth(weighed, known, least):
+        if (room := room - len(name) - 4) < 0:
+            break
+        chosen.append(name)
+    wanted = set()
     for name in sorted(chosen, key=len, reverse=True):
         if name not in known:
             known.update(spelled_by(name))
-            origin = ranking.origins[name]
-            groups.setdefault(origin.source, []).append(name)
-            newest[origin.source] = max(newest.get(origin.source, 0), origin.position)
+            wanted.add(name)
+    groups: dict[tuple[int, str], list[str]] = {}
+    for _, sighting in reversed(weighed):
+        if here := wanted.intersection(sighting.names):
+            wanted -= here
+            groups.setdefault((sighting.position, sighting.source), []).extend(here)
     lines = []
-    for source in sorted(groups, key=newest.__getitem__):
-        names = " ".join(sorted(groups[source]))
-        told = names if source in names else f"{one_line(source, 40)}: {names}"
-        lines.append(scope.label(newest[source], told))
+    for (position, source), names in sorted(groups.items()):
+        told = " ".join(sorted(names))
+        told = f"{one_line(source, 40)}: {told}" if len(names) > LABELLED_OVER else told
+        lines.append(scope.label(position, told))
     return "\n".join(lines)
 
 
+def _worth(
+    weighed: list[tuple[float, Sighting]], known: set[str], least: float
+) -> list[tuple[float, str]]:
+    """The names whose chance of use per character is over `least`, best first."""
+    chances: dict[str, float] = {}
+    for weight, seen in weighed:
+        for name in seen.names:
+            chances[name] = chances.get(name, 0.0) + weight
+    worth = [
+        (value, name)
+        for name, chance in chances.items()
+        if chance * (FILE if "/" in name else 1) > least * len(name)
+        and name not in known
+        and (value := chance * _kind(name) / (len(name) + 1)) > least
+    ]
+    return sorted(worth, reverse=True)
+
+
+@lru_cache(maxsize=4096)
 def _kind(name: str) -> float:
     """Files are asked for again more than other names, and hashes and versions less."""
     return FILE if FILE_PATH.search(name) else UNLIKELY if INCIDENTAL.search(name) else 1.0

@@ -25,7 +25,7 @@ def names_in(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*found, *addresses]))
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=4096)
 def spelled_by(name: str) -> tuple[str, ...]:
     """The names that a reader of this one has seen too: `b.py` in `a/b.py`, `f` in `self.f`."""
     joints = [found.start() for found in JOINT.finditer(name)]
@@ -33,7 +33,7 @@ def spelled_by(name: str) -> tuple[str, ...]:
     return (name, *ends, *(name[:at] for at in joints), *JOINT.split(name))
 
 
-@lru_cache(maxsize=32_768)
+@lru_cache(maxsize=16_384)
 def _name(word: bytes) -> str:
     for found in WORD.findall(word.decode()):
         name: str = found if "/" in found else found.lstrip(".")

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 from engines.actions import Action, Outcome
-from engines.digest.quoting import REASON, gist, one_line, tagged
+from engines.digest.quoting import gist, gives_reason, one_line, tagged
 from engines.digest.scope import Scope
 from engines.message import Message, count_tokens
 from engines.records import Block
@@ -28,7 +28,8 @@ RECENT_SHARE = 0.4  # of the agent's part, for the steps that are told one by on
 NOTIFICATION = re.compile(r"\s*<(?:[\w-]*notification|local-command-stdout|bash-stdout)\b")
 ANSWER = re.compile(r"User has answered|The user (?:doesn't want|said|answered|rejected)")
 ASKING = re.compile(r"ask_?(?:user|followup|human)|^question$|user_input", re.IGNORECASE)
-VERDICT = re.compile(r"error|fail|passed|\bpass\b|fatal|denied|not found", re.IGNORECASE)
+CHANGE_DIRECTORY = re.compile(r"^cd \S+ &&")
+VERDICT = re.compile(r"error|fail|\bpass(?:ed|ing)?\b|fatal|denied|not found", re.IGNORECASE)
 
 Lines = list[tuple[int, str]]  # each with the position that it tells of
 
@@ -52,7 +53,8 @@ class Call(NamedTuple):
         on_files = not action.command and (action.reads or changed)
         target = " ".join(map(posixpath.basename, action.reads or changed)) if on_files else ""
         told = _told(action, outcome) + (" [image]" if image else "")
-        line = f"{one_line(f'{tool} {(target or action.target)[:400]}', 120)} → {told}"
+        target = target or CHANGE_DIRECTORY.sub("", action.target[:400])
+        line = f"{one_line(f'{tool} {target}', 120)} → {told}"
         return cls(position, answered, tool, line, () if outcome.failed else changed, answer)
 
 
@@ -231,7 +233,11 @@ def _stretch(
         text += f"; changed {' '.join(changed)}" if changed else ""
         yield own[0], f"{scope.span(own[0], stop)} {one_line(text, 240)}".strip()
     proses = [(at, scope.branch.messages[at].prose) for at in own]
-    reasons = [(at, prose) for at, prose in proses[-60:-1] if REASON.search(prose, 0, 600)]
+    reasons = [
+        (at, prose)
+        for at, prose in proses[-60:-1]
+        if age < DETAILED_STRETCHES and gives_reason(prose[:600])
+    ]
     for at, prose in [*reasons[::-1][: max(DETAILED_STRETCHES - age, 0)], proses[-1]]:
         if prose.strip():
             characters = 240 if age < DETAILED_STRETCHES else 160

@@ -1,14 +1,14 @@
 """Putting other people's text inside a digest, so that it stays what it is."""
 
 import re
+from functools import lru_cache
 
 TAGS = r"digest|user-said|system-said|tool-text|agent-plan|\w{0,12}checkpoint"
 OWN_TAG = re.compile(rf"<(?=\s{{0,9}}/?\s{{0,9}}(?:{TAGS})(?![\w-]))", re.IGNORECASE)
 SENTENCE_END = re.compile(r"(?<=[.!?。])\s+|\n+")
 REASON = re.compile(
     r"instead|so that|decid|cho(?:se|ose)|cause|reason|recommend|the (?:issue|problem)"
-    r"|must|cannot|can't|won't|turns out|\bsince\b",
-    re.IGNORECASE,
+    r"|must|cannot|can't|won't|turns out|since "
 )
 GIST_SCANNED = 4000
 
@@ -32,13 +32,19 @@ def one_line(text: str, characters: int) -> str:
     return escaped(line)
 
 
+@lru_cache(maxsize=1024)
+def gives_reason(prose: str) -> bool:
+    return REASON.search(prose.lower()) is not None
+
+
+@lru_cache(maxsize=256)
 def gist(prose: str, characters: int) -> str:
     """One line of an agent's prose: its opening, then the sentences that give reasons."""
     if len(prose) <= characters:
         return one_line(prose, characters)
     prose = prose.replace("**", "")
     sentences = [part for part in SENTENCE_END.split(prose[:GIST_SCANNED]) if part.strip()]
-    ranked = sorted(range(len(sentences)), key=lambda at: at and not REASON.search(sentences[at]))
+    ranked = sorted(range(len(sentences)), key=lambda at: at and not gives_reason(sentences[at]))
     chosen: dict[int, str] = {}
     for at in ranked:
         if characters < 40:

@@ -65,18 +65,18 @@ class Reading:
         elif (words := spoken(message)) or message.role == "user":
             self.narrative.hear(position)
             if closely:
-                self._see(position, "user", "user", words)
+                self._see(position, "user", "user", names_in(words))
 
     def _reply(self, message: Message, position: int, closely: bool) -> None:
         if closely:
             said = (part.text for part in message.parts if part.kind in ("text", "reasoning"))
-            self._see(position, "said", "agent", "\n".join(said))
+            self._see(position, "said", "agent", names_in("\n".join(said)))
         for call in message.calls:
             if closely or MAY_LAST.search(call.name) or ".md" in call.text[:400]:
                 action = action_of(call)
                 self._open[call.call_id] = (position, call, action)
                 way = "wrote" if action.changes else "used"
-                self._see(position, way, _source(call, action), "\n".join(action.texts))
+                self._see(position, way, _source(call, action), names_in("\n".join(action.texts)))
 
     def _result(self, message: Message, result: Part, position: int, closely: bool) -> None:
         if result.call_id not in self._open:
@@ -85,18 +85,22 @@ class Reading:
         outcome = outcome_of(result)
         self.tasks.note(call, action, outcome, called)
         pictured = any(p.kind == "image" and p.call_id == result.call_id for p in message.parts)
-        self.narrative.note(Call.of(called, position, call.name, action, outcome, pictured))
+        if action.kind != "plan" or outcome.failed:
+            self.narrative.note(Call.of(called, position, call.name, action, outcome, pictured))
         if action.changes and not outcome.failed:
             self.standing.amend(action)
         if not outcome.failed and (source := rules_source(call, action)):
             self.standing.note(Order(position, "tool-text", source, unnumbered(outcome.output)))
         elif closely:
-            self.files.note(action, outcome.output, outcome.failed, position, self.request)
+            passage = self.files.note(
+                action, outcome.output, outcome.failed, position, self.request
+            )
             way = action.kind if action.kind in ("read", "search") else "other"
-            self._see(position, way, _source(call, action), outcome.output)
+            names = passage.names if passage else names_in(outcome.output)
+            self._see(position, way, _source(call, action), names)
 
-    def _see(self, position: int, way: str, source: str, text: str) -> None:
-        if text and (names := names_in(text)):
+    def _see(self, position: int, way: str, source: str, names: tuple[str, ...]) -> None:
+        if names:
             self.sightings.append(Sighting(position, self.request, way, source, names))
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from engines.actions import Action, action_of, outcome_of, same_path
 from engines.branch import Branch
+from engines.digest.names import names_in
 from engines.digest.quoting import one_line, tagged
 from engines.digest.scope import Scope
 from engines.message import Message, Part, count_tokens
@@ -31,6 +32,7 @@ class Order(NamedTuple):
     tag: str
     source: str
     text: str
+    names: tuple[str, ...] = ()
 
 
 def is_rules(message: Message) -> bool:
@@ -53,12 +55,15 @@ class Standing:
 
     def note(self, order: Order) -> None:
         if text := order.text.strip():
-            self._orders.append(order._replace(text=text))
+            self._orders.append(order._replace(text=text, names=names_in(text)))
         if len(self._orders) > MOST_ORDERS:
             # Clients repeat reminders, with other figures; those go before any rule does.
             shapes = [DIGITS.sub("", order.text[:OPENING_CHARACTERS]) for order in self._orders]
             repeats = (at for at, shape in enumerate(shapes) if shape in shapes[at + 1 :])
             del self._orders[next(repeats, MOST_ORDERS // 2)]
+
+    def names(self) -> list[str]:
+        return [name for order in self._orders for name in order.names]
 
     def holds(self, position: int) -> bool:
         return any(order.position == position for order in self._orders)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from importlib.resources import files
 
 from engines.digest.files import Interest
-from engines.digest.ledger import attention, ledger, rank
+from engines.digest.ledger import attention, ledger
+from engines.digest.names import names_in
 from engines.digest.narrative import carried
 from engines.digest.reading import Reading
 from engines.digest.scope import Scope
@@ -58,11 +59,14 @@ def digest_text(reading: Reading, scope: Scope, budget: Budget, how_to_fetch: st
     messages, request = scope.branch.messages, reading.request
     brief = "\n".join([plan, *(messages[at].prose for at in reading.narrative.latest)])
     interest = Interest(request, brief, attention(reading.sightings, request, brief))
-    in_use = spend(reading.files.render(scope, interest, budget.break_even, room * 3 // 5))
-    beside = [*range(scope.start), *scope.kept]
-    shown = [standing, history, plan, in_use, *(messages[at].text for at in beside)]
-    ranking = rank(reading.sightings, reading.request, scope)
-    names = ledger(ranking, "\n".join(shown), scope, budget.break_even, room - 30)
+    pieces = reading.files.choose(scope, interest, budget.break_even, room * 3 // 5)
+    in_use = spend(reading.files.render(pieces, scope))
+    shown = [
+        *reading.standing.names(),
+        *names_in("\n".join([history, plan, *(messages[at].prose for at in scope.kept)])),
+        *(name for piece in pieces for name in piece.names),
+    ]
+    names = ledger(reading.sightings, request, shown, scope, budget.break_even, room - 30)
     sections = {
         "Standing instructions, still in force": standing,
         "History": history,
