@@ -79,14 +79,24 @@ class _Worker:
         self._thread = ThreadPoolExecutor(1, f"store-{name}")
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
+        self._succeeded = 0.0
 
     async def do(self, job: Callable[[sqlite3.Connection], T]) -> T:
         """A job that has begun runs to its end, whatever happens to the caller."""
+        since, loop = time.monotonic(), asyncio.get_running_loop()
         try:
-            queued = self._thread.submit(self._attempt, job, time.monotonic() + WAIT_SECONDS)
+            queued = self._thread.submit(self._attempt, job, since)
         except RuntimeError:
             raise StoreError(f"The database {self._file.path} has been closed.") from None
-        timer = asyncio.get_running_loop().call_later(WAIT_SECONDS, queued.cancel)
+
+        def give_up() -> None:
+            nonlocal timer
+            if (left := self._patience(since)) > 0:
+                timer = loop.call_later(left, give_up)
+            else:
+                queued.cancel()
+
+        timer = loop.call_later(WAIT_SECONDS, give_up)
         try:
             return await asyncio.wrap_future(queued)
         except asyncio.CancelledError:
@@ -95,6 +105,10 @@ class _Worker:
             raise StoreError(f"The database {self._file.path} is locked or busy.") from None
         finally:
             timer.cancel()
+
+    def _patience(self, since: float) -> float:
+        """Time in the queue counts, so that waits do not add up, unless the queue is moving."""
+        return max(since, self._succeeded) + WAIT_SECONDS - time.monotonic()
 
     def close(self) -> None:
         self._thread.shutdown()
@@ -105,15 +119,16 @@ class _Worker:
             self._connection.close()
             self._connection = None
 
-    def _attempt(self, job: Callable[[sqlite3.Connection], T], deadline: float) -> T:
+    def _attempt(self, job: Callable[[sqlite3.Connection], T], since: float) -> T:
         try:
             if not self._connection or self._inode != self._file.inode():
                 self._disconnect()
                 self._connection, self._inode = self._file.connect()
-            # Time spent in the queue counts, so that waits do not add up.
-            tenths = max(round((deadline - time.monotonic()) * 10), 0)
+            tenths = max(round(self._patience(since) * 10), 0)
             self._connection.execute(f"PRAGMA busy_timeout = {tenths * 100}")
-            return job(self._connection)
+            result = job(self._connection)
+            self._succeeded = time.monotonic()
+            return result
         except FAULTS as error:
             with suppress(*FAULTS):
                 if is_damage(error) and (message := self._file.set_aside(self._inode, error)):
