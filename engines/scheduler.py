@@ -14,10 +14,11 @@ Profile = Literal["lean", "balanced", "careful"]
 
 FACT_COST: dict[Profile, float] = {"lean": 5_000, "balanced": 30_000, "careful": 130_000}
 SHORT_TOKENS = 32_000
-NEAR_WINDOW = 0.9
+NEAR_WINDOW = 0.8  # agents start to compact by themselves a little above this
+NEAR_ROOM = 0.7  # of what a large system prompt leaves
 OFFER_TOKENS = 900  # the proxy's tools and guidance, which join at the first rewrite
 TURNS_PER_REWRITE = 15
-FRESH_PER_ROOT_COST = 58  # a digest's new text grows with the square root of a fact's cost
+FRESH_PER_ROOT_COST = 48  # a digest's new text grows with the square root of a fact's cost
 TAIL_PER_COST = 0.02
 LOSSES_PER_REWRITE = 0.1  # facts
 LOSSES_PER_READING = 0.015  # facts, for each long message that is hidden
@@ -63,7 +64,7 @@ class Scheduler:
         return (prices.cache_read + rewriting) / self.fact_cost
 
     def crowded(self, turn: Turn) -> bool:
-        return turn.tokens > turn.terms.window * NEAR_WINDOW
+        return turn.tokens > _ceiling(turn)
 
     def due(self, turn: Turn) -> str:
         """Why a voluntary rewrite pays now; empty if it does not."""
@@ -85,7 +86,7 @@ class Scheduler:
         if short_by > self.floor(turn) / 4:
             return math.inf
         rent, losses, writes, removable, growth, drift, young_for = self._account(turn)
-        to_window = max(turn.terms.window * NEAR_WINDOW - turn.tokens, 0) / growth
+        to_window = max(_ceiling(turn) - turn.tokens, 0) / growth
         if not turn.terms.takes_tools:
             return to_window
         # Each request adds `growth` to what is removable, so rent grows with the square of time.
@@ -139,3 +140,8 @@ class Scheduler:
         digest = view.messages[view.positions.index(cover.start)].tokens
         kept = kept or sum([branch.messages[at].tokens for at in cover.kept])
         return branch.tokens(0, cover.start) + digest + kept + self.tail(turn)
+
+
+def _ceiling(turn: Turn) -> float:
+    window, head = turn.terms.window, turn.head_tokens
+    return max(window * NEAR_WINDOW, head + (window - head) * NEAR_ROOM)

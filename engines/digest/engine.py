@@ -18,11 +18,11 @@ from engines.scheduler import OFFER_TOKENS, Scheduler
 from engines.steps import Steps
 from engines.turn import Turn
 
-WORK_SHARE = 0.12  # of a digest's fresh text, for the agent's steps
+WORK_SHARE = 0.15  # of a digest's fresh text, for the agent's steps
 LEAST_WORK = 600
 SMALLEST_DIGEST = 300
 REQUESTED = "fold requested"
-ROOMY = 0.85  # of the window
+ROOMY = 0.75  # of the window
 READ_AHEAD_TURNS = 5
 
 
@@ -42,15 +42,15 @@ class Digest(Engine):
 
     def before(self, turn: Turn) -> Steps[None]:
         yield from ()
-        terms = turn.terms
-        room = terms.window - turn.head_tokens
+        window = turn.terms.window
+        room = window - turn.head_tokens
+        target = turn.head_tokens + room // 2
         if reason := self._reason(turn):
-            self._rewrite(turn, reason, turn.head_tokens + room // 2, least_gain=0)
+            self._rewrite(turn, reason, target, least_gain=0)
         elif self._scheduler.crowded(turn) and self._may_write(turn):
             # Unless the view no longer fits, a small gain is not worth a broken cache.
-            least_gain = 0 if turn.tokens > terms.window else room // 8
-            share = 2 if terms.takes_tools else 1.5
-            self._rewrite(turn, "near the window", turn.head_tokens + int(room / share), least_gain)
+            least_gain = 0 if turn.tokens > window else room // 8
+            self._rewrite(turn, "near the window", target, least_gain)
 
     def after(self, turn: Turn) -> Steps[None]:
         yield from ()

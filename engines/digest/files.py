@@ -26,9 +26,9 @@ GAP = "[… since changed]\n"
 TELLING_CHARACTERS = 12  # a shorter line, such as a lone brace, says nothing of where it is from
 
 # The chance per request that a token of a file just touched is needed, and what scales it.
-CHANCE = 7e-7
+CHANCE = 9e-7
 PATIENCE = 8.0  # requests
-FADE = 1.2
+FADE = 1.5
 FORGOTTEN_AFTER = 80  # requests
 ATTENTION = 3.0
 FOCUS = 1.5
