@@ -12,7 +12,7 @@ from engines.turn import Turn
 
 Profile = Literal["lean", "balanced", "careful"]
 
-FACT_COST: dict[Profile, float] = {"lean": 5_000, "balanced": 30_000, "careful": 130_000}
+FACT_COST: dict[Profile, float] = {"lean": 4_500, "balanced": 30_000, "careful": 115_000}
 SHORT_TOKENS = 32_000
 NEAR_WINDOW = 0.8  # agents start to compact by themselves a little above this
 NEAR_ROOM = 0.7  # of what a large system prompt leaves
