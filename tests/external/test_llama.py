@@ -15,7 +15,7 @@ import pytest
 
 from tests.support.agent import Agent
 
-pytestmark = pytest.mark.external
+pytestmark = [pytest.mark.external, pytest.mark.timeout(300)]
 MODEL = Path(__file__).resolve().parents[2] / ".cache" / "model.gguf"
 WINDOW = 1280
 
@@ -25,7 +25,7 @@ async def llama(tmp_path):
     assert MODEL.exists(), "Run .ci/model first."
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    options = f"--host 127.0.0.1 --port {port} -c {WINDOW} -np 1 -n 8 --temp 0 -t 1 -fa off".split()
+    options = f"--host 127.0.0.1 --port {port} -c {WINDOW} -np 1 -n 8 --temp 0 -t 1".split()
     url, log = f"http://127.0.0.1:{port}", tmp_path / "llama.log"
     with log.open("wb") as output:
         server = await asyncio.create_subprocess_exec(
