@@ -13,7 +13,7 @@ from engines.log import Log
 from engines.matching import match, note_head
 from engines.message import Message, Part
 from engines.records import Exchange, Record, Rounds, Sequel
-from engines.turn import Terms, Turn
+from engines.turn import Gauge, Terms, Turn
 from engines.view import View, Viewer, unpaired
 from proxy.host import Done, Host, advance
 from proxy.inbound import Inbound
@@ -32,6 +32,7 @@ NEAR_TIP = 8  # a branch that leaves a thread this close to its end takes that t
 RACES = 5
 TOOLLESS_SIDES = 3
 EXCERPT_CHARACTERS = 60
+GAUGE_REPORTS = 16
 UNASKED_TOKENS = 1500  # below this, a request is not altered merely to learn its usage
 
 
@@ -56,6 +57,19 @@ class Conversation:
         async with self.session.lock:
             with self.session.change():
                 await off_loop(self._begin) if self.inbound.heavy else self._begin()
+        turn = self.turn
+        if self.earlier is None and turn.durable and turn.branch.entries[0].time < turn.now:
+            with suppress(StoreError):
+                await self._restore_gauge()
+
+    async def _restore_gauge(self) -> None:
+        """Measure as the process that last served this branch did, and so decide as it did."""
+        turn, model = self.turn, self.inbound.body.envelope.model
+        for report in reversed(await self.services.store.reports(turn.session, GAUGE_REPORTS)):
+            entry = turn.log.entries.get(report.entry)
+            if entry and turn.branch.holds(entry) and report.model == model and all(report.gauge):
+                turn.terms.gauge = self.thread.gauge = Gauge(*report.gauge)
+                return
 
     def _begin(self) -> None:
         session, inbound, now = self.session, self.inbound, self.services.clock()
@@ -84,7 +98,15 @@ class Conversation:
             memo=self.thread.memo,
         )
         self.fault = session.failure
+        self._release_earlier()
         self._offer()
+
+    def _release_earlier(self) -> None:
+        """A stream lasts long, and would keep the bytes of the request before it in memory."""
+        inbound, earlier = self.inbound, self.earlier
+        if earlier:
+            self.earlier = replace(earlier, body=replace(earlier.body, data=b""))
+        inbound.previous = self.earlier if inbound.previous is earlier else None
 
     def _is_side(self) -> bool:
         """Declared so, or without tools in a session that has them."""
