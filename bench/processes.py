@@ -1,6 +1,7 @@
 """A real `foldline serve`, or the plain relay, in a process of its own on loopback."""
 
 import asyncio
+import os
 import socket
 import subprocess
 import sys
@@ -15,11 +16,12 @@ START_SECONDS = 60
 class Process:
     """Use with `async with`. It can be stopped and started again on the same port."""
 
-    def __init__(self, command):
+    def __init__(self, command, log=None):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
         self._command = [str(word).replace("{port}", str(self.port)) for word in command]
+        self._log = log or os.devnull
 
     async def __aenter__(self):
         await self.start()
@@ -30,8 +32,8 @@ class Process:
 
     async def start(self):
         began = time.perf_counter()
-        quiet = subprocess.DEVNULL
-        self.child = subprocess.Popen(self._command, stdout=quiet, stderr=quiet)
+        with Path(self._log).open("ab") as log:
+            self.child = subprocess.Popen(self._command, stdout=subprocess.DEVNULL, stderr=log)
         while self.child.poll() is None and time.perf_counter() - began < START_SECONDS:
             try:
                 socket.create_connection(("127.0.0.1", self.port)).close()
@@ -56,10 +58,10 @@ class Process:
         return psutil.Process(self.child.pid).memory_info().rss / 1e6
 
 
-def foldline(origin, db, *flags):
+def foldline(origin, db, *flags, log=None):
     program = Path(sys.executable).with_name("foldline")
     serve = ["serve", "--port", "{port}", "--upstream", f"{origin}/v1", "--db", db]
-    return Process([program, *serve, *flags])
+    return Process([program, *serve, *flags], log)
 
 
 def relay(origin):
