@@ -20,8 +20,10 @@ SESSION_HEADERS = (
 AGENT_HEADER = "X-Claude-Code-Agent-Id"
 MAX_NAME = 256
 CODEX_COMPACTION = re.compile(r'"request_kind"\s*:\s*"compaction"')
+CODEX_TITLE = re.compile(r'"thread_source"\s*:\s*"thread_title"')
 CLAUDE_COMPACTION = "CRITICAL: Respond with TEXT ONLY"
-TITLE_PROMPT = "You are a title generator"
+TITLE_PROMPT = re.compile("^You are (?:a title generator|naming a coding session)", re.MULTILINE)
+TITLE_CHARACTERS = 600  # Claude Code puts a billing line and its name first
 
 
 def session_name(headers: Mapping[str, str]) -> str:
@@ -36,6 +38,8 @@ def session_name(headers: Mapping[str, str]) -> str:
 
 
 def chosen_engines(headers: Mapping[str, str]) -> frozenset[str] | None:
+    if _codex_errand(headers):
+        return frozenset()  # whoever approves an action must read all of the evidence
     if (value := headers.get("X-Foldline-Engines")) is None:
         return None
     try:
@@ -54,16 +58,23 @@ def chosen_window(headers: Mapping[str, str]) -> int | None:
 
 
 def declares_side(headers: Mapping[str, str], body: Body) -> bool:
-    """Whether the client marks this as a title or compaction request."""
-    if "X-Deepseek-Harness-Compact" in headers:
+    """Whether the client marks this as a title, approval or compaction request."""
+    if "X-Deepseek-Harness-Compact" in headers or _codex_errand(headers):
         return True
     if CODEX_COMPACTION.search(headers.get("X-Codex-Turn-Metadata", "")):
         return True
     if not body.envelope.tool_names:
-        return any(message.prose.startswith(TITLE_PROMPT) for message in body.envelope.system[:1])
+        prompts = (message.prose for message in body.envelope.system[:1])
+        return any(TITLE_PROMPT.search(prompt, 0, TITLE_CHARACTERS) for prompt in prompts)
     for message in reversed(body.history):
         if message.role == "assistant":
             break
         if any(p.kind == "text" and p.text.startswith(CLAUDE_COMPACTION) for p in message.parts):
             return True
     return False
+
+
+def _codex_errand(headers: Mapping[str, str]) -> bool:
+    """Codex's approvals and titles come with tools, each on a thread of its own."""
+    titles = CODEX_TITLE.search(headers.get("X-Codex-Turn-Metadata", ""))
+    return bool(titles) or headers.get("X-Openai-Subagent") == "guardian"

@@ -28,16 +28,14 @@ async def supervise(run: Invocation) -> int:
     numbers = [getattr(signal, name) for name in PASSED_ON if hasattr(signal, name)]
     # A signal that is ignored, as under nohup, has to stay so for the agent to inherit that.
     heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
-    before = {number: signal.signal(number, pass_on) for number in heeded}
-    try:
-        command = [run.program, *run.args]
-        children.append(subprocess.Popen(command, env=run.env, close_fds=False))
-        for number in early:
-            _send(children[0], number)
-        code = await asyncio.to_thread(_wait, children[0])
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    for number in heeded:
+        signal.signal(number, pass_on)
+    children.append(subprocess.Popen([run.program, *run.args], env=run.env, close_fds=False))
+    for number in early:
+        _send(children[0], number)
+    code = await asyncio.to_thread(_wait, children[0])
+    for number in heeded:  # one Ctrl-C too many must not cost the log its last writes
+        signal.signal(number, signal.SIG_IGN)
     return 128 - code if code < 0 else code
 
 

@@ -45,6 +45,11 @@ def point(run: Invocation) -> None:
     if given:
         # A file, because the user's own settings may hold a key and arguments are public.
         run.args[:0] = ["--settings", str(run.write("settings.json", json.dumps(given)))]
+        if not run.has("-p", "--print"):
+            run.notes.append(
+                "the --settings file in Claude Code's resume command was this run's own. "
+                "Leave it out: foldline run -- claude --resume"
+            )
 
 
 def _given(run: Invocation) -> Table:

@@ -1,13 +1,17 @@
 """What is said when the agent has exited."""
 
+import time
 from collections.abc import Iterator
 
 import msgspec
 
 from engines.report import Totals
+from proxy.admin.figures import BASELINE, Figures
+from proxy.admin.wording import money
 from proxy.health import Health
 from proxy.launch.files import Table
 from proxy.launch.upstreams import look
+from proxy.sessions import TRAIL_SECONDS
 
 NOTHING = (
     "warning: no model request arrived, so nothing was saved. If the agent did call a model, it "
@@ -18,6 +22,7 @@ NOTHING = (
 def farewell(health: Health, reused: dict[str, Table]) -> list[str]:
     lines = [*_saving(health.totals)]
     for origin, before in reused.items():
+        time.sleep(2 * TRAIL_SECONDS)  # its totals are those of the store, which trails
         after = look(f"{origin}/status").get("totals")
         if after is None:
             lines.append(f"the agent used the foldline at {origin}; its dashboard has the saving.")
@@ -34,20 +39,13 @@ def _saving(totals: Totals) -> Iterator[str]:
     if not (requests := totals.turns + totals.side_requests):
         return
     counts = f"{_counted(requests, 'request')}, {_counted(totals.rewrites, 'rewrite')}"
-    cost, baseline = totals.cost, totals.baseline
-    amounts = f"the price of {cost:,.0f} input tokens against {baseline:,.0f}"
-    if totals.baseline_dollars and not totals.unpriced:
-        cost, baseline = totals.cost_dollars, totals.baseline_dollars
-        digits = 2 if baseline >= 0.1 else 4
-        amounts = f"${cost:,.{digits}f} against ${baseline:,.{digits}f}"
-    if not baseline:
+    if not totals.baseline:
         yield f"{counts}; none was answered."
         return
-    percent = round(100 * (1 - cost / baseline))
-    verdict = f"Saved {percent}%" if percent >= 0 else f"Cost {-percent}% more"
+    amounts = money(Figures.of(totals))
     yield (
-        f"{counts}. {verdict}: {amounts}, the estimated baseline "
-        "(the same agent without foldline, compacting at its window)."
+        f"{counts}. Saved {amounts.saved} ({amounts.share}): {amounts.cost} against a baseline of "
+        f"{amounts.baseline} ({BASELINE}){f'; {amounts.caveat}' if amounts.caveat else ''}."
     )
 
 

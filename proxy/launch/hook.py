@@ -43,5 +43,5 @@ def _configured(run: Invocation) -> Table:
         raise LaunchError(f"OpenCode cannot read its configuration: {shown.stderr.strip()}")
     providers = table(parse(shown.stdout, json.loads, "`opencode debug config`"), "provider")
     urls = {name: table(providers, name, "options").get("baseURL") for name in providers}
-    run.notes.append("In pure mode, only providers with an options.baseURL pass through foldline.")
+    run.notes.append("In pure mode, only providers with an options.baseURL go through foldline.")
     return {name: {"options": {"baseURL": run.via(url)}} for name, url in urls.items() if url}

@@ -25,7 +25,7 @@ class Invocation:
     via: Callable[[str], str]  # from an upstream's URL to the one that reaches it through the proxy
     upstream: str | None = None  # named by the user, in place of the agent's own
     registrar: str = ""  # `via` over HTTP
-    notes: list[str] = field(default_factory=list)  # for the user
+    notes: list[str] = field(default_factory=list)  # told after the run, when the screen is free
 
     @property
     def options(self) -> list[str]:

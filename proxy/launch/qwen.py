@@ -21,6 +21,8 @@ BASES = {
     "openai-responses": "OPENAI_BASE_URL",
     "anthropic": "ANTHROPIC_BASE_URL",
 }
+DASHSCOPE_VARIABLE = "DASHSCOPE_PROXY_BASE_URL"
+DASHSCOPE = re.compile(r"https://[^/]*\.(aliyuncs|alicloudapi)\.com(/|$)")
 VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 
 
@@ -43,7 +45,7 @@ def point(run: Invocation) -> None:
     env |= nearby | run.env
 
     auth = table(settings, "security", "auth")
-    kind = run.value("--auth-type", "--authType") or auth.get("selectedType") or "openai"
+    kind = str(run.value("--auth-type", "--authType") or auth.get("selectedType") or "openai")
     protocols = table(settings, "providerProtocol")
     if kind not in BASES and protocols.get(kind) not in BASES:
         raise LaunchError(
@@ -52,7 +54,11 @@ def point(run: Invocation) -> None:
         )
 
     def via(url: object) -> str:
-        return run.via(VARIABLE.sub(lambda m: str(env.get(m[1] or m[2], m[0])), str(url)))
+        own = VARIABLE.sub(lambda m: str(env.get(m[1] or m[2], m[0])), str(url))
+        pointed = run.via(own)
+        if DASHSCOPE.match(own) or own == env.get(DASHSCOPE_VARIABLE):
+            run.env[DASHSCOPE_VARIABLE] = pointed  # or Qwen Code stops marking the cache
+        return pointed
 
     # The newest layer's list replaces the others whole.
     providers = next((p for one in reversed(layers) if (p := table(one, "modelProviders"))), {})

@@ -28,6 +28,8 @@ AGENTS: dict[str, Callable[[Invocation], None]] = {
     "aider": aider.point,
 }
 LOOPBACK = "127.0.0.1"
+DRAIN_SECONDS = 1  # the agent has gone, and the user is waiting for the prompt
+HTTP_PROXIES = ("http_proxy", "https_proxy", "all_proxy")
 REFUSED, CANNOT_START, NOT_FOUND = 2, 126, 127
 
 
@@ -43,7 +45,10 @@ def run(settings: Settings, command: Sequence[str], chosen: bool) -> int:
     # The screen is the agent's. Faults are told afterwards.
     logging.basicConfig(handlers=[logging.NullHandler()], force=True)
     logging.captureWarnings(True)
-    private = settings.model_copy(update={"host": LOOPBACK, "port": 0, "upstream": None})
+    limits = settings.limits.model_copy(update={"drain_seconds": DRAIN_SECONDS})
+    private = settings.model_copy(
+        update={"host": LOOPBACK, "port": 0, "upstream": None, "limits": limits}
+    )
     try:
         return run_loop(_run(private, program, command[1:], settings.upstream if chosen else None))
     except LaunchError as error:
@@ -69,21 +74,18 @@ async def _run(settings: Settings, program: str, args: Sequence[str], upstream: 
                 )
                 AGENTS.get(Path(program).stem.lower(), variables.point)(invocation)
                 invocation.env[INHERITED] = upstreams.inherited
-                _say(*invocation.notes)
                 try:
                     code = await supervise(invocation)
                 except OSError as error:
                     _say(f"Cannot start {program}: {error.strerror}.")
                     return CANNOT_START
-    _say(*await asyncio.to_thread(farewell, services.health, upstreams.reused))
+    _say(*invocation.notes, *await asyncio.to_thread(farewell, services.health, upstreams.reused))
     return code
 
 
 def _unproxied(env: dict[str, str]) -> dict[str, str]:
     """An HTTP proxy cannot reach our loopback. The private proxy uses it in the agent's stead."""
-    if any(
-        env.get(name) for name in env if name.lower() in ("http_proxy", "all_proxy", "https_proxy")
-    ):
+    if any(value for name, value in env.items() if name.lower() in HTTP_PROXIES):
         exempt = env.get("no_proxy") or env.get("NO_PROXY")
         if exempt != "*":
             env["no_proxy"] = env["NO_PROXY"] = f"{exempt},{LOOPBACK}" if exempt else LOOPBACK

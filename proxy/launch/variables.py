@@ -26,7 +26,7 @@ def point(run: Invocation) -> None:
         if names and not any(map(run.env.get, vendor)):
             # Whether the command loads the file is unknown, and either guess could misdirect a key.
             run.notes.append(
-                f"{names[0]} is set only in {file}, so those requests do not pass through "
+                f"{names[0]} is set only in {file}, so those requests did not pass through "
                 "foldline. Export it, or pass --upstream URL."
             )
         else:

@@ -10,9 +10,9 @@ from proxy.launch.farewell import farewell
 @pytest.mark.parametrize(
     ("amounts", "said"),
     [
-        ({"cost_dollars": 1, "baseline_dollars": 4}, "Saved 75%: $1.00 against $4.00"),
-        ({"cost": 1100, "baseline": 1000}, "Cost 10% more: the price of 1,100 input tokens"),
-        ({"cost_dollars": 1, "baseline_dollars": 4, "unpriced": 1}, "Saved 50%: the price of"),
+        ({"cost_dollars": 1, "baseline_dollars": 4}, "(75%): $1.00 against a baseline of $4.00"),
+        ({"cost": 1100, "baseline": 1000}, "Saved -100 tok (-10%)"),
+        ({"cost_dollars": 1, "baseline_dollars": 4, "unpriced": 1}, "no known price"),
         ({"cost": 0, "baseline": 0}, "none was answered"),
     ],
 )

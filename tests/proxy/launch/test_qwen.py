@@ -56,3 +56,10 @@ def test_a_folders_url_is_not_followed_while_folder_trust_is_on(invocation, save
 def test_an_unknown_upstream_is_not_guessed(invocation, args, complaint):
     with pytest.raises(LaunchError, match=complaint):
         point(invocation(*args))
+
+
+def test_dashscope_is_still_recognised_behind_the_proxy(invocation):
+    point(run := invocation(OPENAI_BASE_URL="https://dashscope.aliyuncs.com/compatible-mode/v1"))
+    assert run.env["DASHSCOPE_PROXY_BASE_URL"] == run.env["OPENAI_BASE_URL"]
+    point(run := invocation(OPENAI_BASE_URL="https://other.example/v1"))
+    assert "DASHSCOPE_PROXY_BASE_URL" not in run.env

@@ -86,7 +86,7 @@ async def test_concurrent_runs_keep_their_upstreams_and_survive_each_other(launc
         assert "2 requests" in (await finish(second))[1]
     assert code == 7
     (line,) = said.splitlines()
-    assert line.startswith("foldline: 1 request, 0 rewrites. Saved 0%")
+    assert line.startswith("foldline: 1 request, 0 rewrites. Saved 0")
     assert "baseline" in line
     assert [request.path for request in upstream.requests] == ["/v1/chat/completions"]
     assert {request.path for request in other.requests} == {"/api/chat/completions"}

@@ -1,0 +1,240 @@
+"""The agents that `.ci/agents` installs, each with a scratch home and the mock as its upstream."""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+from base64 import urlsafe_b64encode
+from contextlib import suppress
+from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from threading import Thread
+from typing import NamedTuple
+
+from tests.support.script import Call
+
+CACHE = Path(__file__).resolve().parents[2] / ".cache"
+PROGRAMS = CACHE / "agents/node_modules/.bin"
+FOLDLINE = str(Path(sys.executable).with_name("foldline"))
+WINDOW, OUTPUT = 100_000, 8000
+QUIET = {
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "DISABLE_TELEMETRY": "1",
+    "DISABLE_ERROR_REPORTING": "1",
+    "DISABLE_AUTOUPDATER": "1",
+    "OPENCODE_DISABLE_AUTOUPDATE": "1",
+    "OPENCODE_DISABLE_MODELS_FETCH": "1",
+    "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1",
+    "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
+    "OPENCODE_DISABLE_CLAUDE_CODE": "1",
+    "PI_OFFLINE": "1",
+    "PI_SKIP_VERSION_CHECK": "1",
+    "npm_config_offline": "true",
+}
+
+
+class Ended(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+class RealAgent:
+    """A subclass has `configure`, `command` and `shell`."""
+
+    def __init__(self, folder, upstream):
+        assert PROGRAMS.exists(), "Run .ci/agents first."
+        self.home, self.work, self.db = folder / "home", folder / "work", folder / "log.db"
+        self.home.mkdir()
+        self.work.mkdir()
+        path = f"{PROGRAMS}:{CACHE / 'node/bin'}:/usr/bin:/bin"
+        self.env = QUIET | {"HOME": str(self.home), "PATH": path, "PWD": str(self.work)}
+        self.configure(upstream)
+
+    def save(self, name, content):
+        path = self.home / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content if isinstance(content, str) else json.dumps(content))
+
+    async def run(self, prompt, *options, resume=False, window=WINDOW):
+        """A whole `foldline run`, so each call is also a restart of the proxy."""
+        command = self.command(prompt, options, resume)
+        return await self.foldline("run", "--window", str(window), "--", *command)
+
+    async def foldline(self, *args):
+        return await self.execute(FOLDLINE, *args)
+
+    async def execute(self, *command):
+        process = await asyncio.create_subprocess_exec(
+            *command,
+            cwd=self.work,
+            env=self.env | {"FOLDLINE_DB": str(self.db)},
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.PIPE,
+            start_new_session=True,
+        )
+        try:
+            out, err = await asyncio.wait_for(process.communicate(), 100)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+        return Ended(process.returncode, out.decode(), err.decode())
+
+    def is_child(self, request):
+        return False
+
+    def is_title(self, request):
+        return False
+
+    def is_compaction(self, request):
+        return not request.tools and not self.is_title(request)
+
+    def logs(self):
+        """The session logs that `foldline replay` reads."""
+        return []
+
+
+class Claude(RealAgent):
+    def configure(self, upstream):
+        self.save(".claude/settings.json", {"env": {"ANTHROPIC_BASE_URL": upstream}})
+        self.env["CLAUDE_CODE_OAUTH_TOKEN"] = "dummy"
+        self.env["CLAUDE_CODE_AUTO_COMPACT_WINDOW"] = str(WINDOW)
+        self.env["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(OUTPUT)
+
+    def command(self, prompt, options, resume):
+        options = options or ["--permission-mode", "default", "--allowedTools", "Bash", "Agent"]
+        return ["claude", "-p", prompt, *["--continue"] * resume, *options]
+
+    def shell(self, command):
+        return Call("Bash", {"command": command})
+
+    def delegate(self, task):
+        arguments = {"description": "Look round", "prompt": task, "run_in_background": False}
+        return [Call("Agent", arguments | {"subagent_type": "general-purpose"})]
+
+    def is_child(self, request):
+        return "x-claude-code-agent-id" in request.headers
+
+    def is_compaction(self, request):
+        return "CRITICAL: Respond with TEXT ONLY" in request.text
+
+    def logs(self):
+        return sorted(self.home.glob(".claude/projects/*/*.jsonl"))
+
+
+class Accounts(BaseHTTPRequestHandler):
+    """ChatGPT's list of workspaces, without which a signed-in Codex does not start."""
+
+    def do_GET(self):
+        account = {
+            "id": "account",
+            "workspace_backend_origin": f"https://127.0.0.1:{self.server.server_port}",
+            "account_routing_override": "NO_CONSTRAINT",
+        }
+        self.send_response(200 if self.path.endswith("/accounts/check") else 404)
+        self.end_headers()
+        self.wfile.write(json.dumps({"accounts": [account]}).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def serve_accounts():
+    """It lasts as long as the test's process."""
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Accounts)
+    Thread(target=server.serve_forever, daemon=True).start()
+    return f"http://127.0.0.1:{server.server_port}"
+
+
+class Codex(RealAgent):
+    def configure(self, upstream):
+        lines = [
+            f'openai_base_url = "{upstream}/backend-api/codex"',
+            f'chatgpt_base_url = "{serve_accounts()}/backend-api"',
+            f"model_context_window = {WINDOW}",
+            "check_for_update_on_startup = false",
+            'web_search = "disabled"',
+            "analytics.enabled = false",
+            "feedback.enabled = false",
+            'otel.metrics_exporter = "none"',
+            "features = {plugins = false, remote_plugin = false, apps = false}",
+        ]
+        self.save(".codex/config.toml", "\n".join(lines))
+        account = {"chatgpt_plan_type": "plus", "chatgpt_account_id": "account"}
+        claims = json.dumps({"exp": 2**32, "https://api.openai.com/auth": account})
+        token = f"e30.{urlsafe_b64encode(claims.encode()).decode().rstrip('=')}.dummy"
+        tokens = dict.fromkeys(("id_token", "access_token", "refresh_token"), token)
+        login = {"auth_mode": "chatgpt", "tokens": tokens | {"account_id": "account"}}
+        self.save(".codex/auth.json", login | {"last_refresh": datetime.now(UTC).isoformat()})
+
+    def command(self, prompt, options, resume):
+        options = options or ["--sandbox", "danger-full-access"]
+        again = ["resume", "--last"] * resume
+        return ["codex", "exec", "--skip-git-repo-check", *options, *again, prompt]
+
+    def shell(self, command, **more):
+        arguments = json.dumps({"cmd": command, "login": False, **more})
+        code = f"text((await tools.exec_command({arguments})).output)"
+        return Call("exec", code, custom=True)
+
+    def delegate(self, task):
+        return [
+            Call("spawn_agent", {"task_name": "look", "message": task}, namespace="collaboration"),
+            Call("wait_agent", namespace="collaboration"),
+        ]
+
+    def is_child(self, request):
+        return "x-codex-parent-thread-id" in request.headers
+
+    def is_compaction(self, request):
+        return json.loads(request.headers["x-codex-turn-metadata"])["request_kind"] == "compaction"
+
+    def logs(self):
+        return sorted(self.home.glob(".codex/sessions/**/*.jsonl"))
+
+
+class OpenCode(RealAgent):
+    def configure(self, upstream):
+        model = {"reasoning": True, "limit": {"context": WINDOW, "output": OUTPUT}}
+        provider = {
+            "npm": "@ai-sdk/openai-compatible",
+            "options": {"baseURL": f"{upstream}/v1", "apiKey": "dummy"},
+            "models": {"deepseek-flash": model},
+        }
+        config = {
+            "share": "disabled",
+            "model": "mine/deepseek-flash",
+            "provider": {"mine": provider},
+        }
+        self.save(".config/opencode/opencode.jsonc", f"// a comment\r\n{json.dumps(config)}")
+
+    def command(self, prompt, options, resume):
+        return ["opencode", "run", *["--continue"] * resume, *options, prompt]
+
+    def shell(self, command):
+        return Call("bash", {"command": command, "description": "Run it"})
+
+    def is_title(self, request):
+        return request.system.startswith("You are a title generator")
+
+
+class Pi(RealAgent):
+    def configure(self, upstream, api="openai-completions"):
+        model = {"id": "deepseek-flash", "reasoning": True}
+        provider = {
+            "baseUrl": upstream if api == "anthropic-messages" else f"{upstream}/v1",
+            "api": api,
+            "apiKey": "dummy",
+            "models": [model | {"contextWindow": WINDOW, "maxTokens": OUTPUT}],
+        }
+        self.save(".pi/agent/models.json", {"providers": {"deepseek": provider}})
+
+    def command(self, prompt, options, resume):
+        model = ["--provider", "deepseek", "--model", "deepseek-flash"]
+        return ["pi", *model, *["--continue"] * resume, *options, "-p", prompt]
+
+    def shell(self, command):
+        return Call("bash", {"command": command})
