@@ -57,17 +57,19 @@ class Conversation:
         async with self.session.lock:
             with self.session.change():
                 await off_loop(self._begin) if self.inbound.heavy else self._begin()
-        turn = self.turn
-        if self.earlier is None and turn.durable and turn.branch.entries[0].time < turn.now:
+        turn, served = self.turn, len(self.earlier.branch) if self.earlier else 0
+        logged_before = turn.branch.entries[0].time < turn.now
+        if turn.durable and logged_before and previous_stop(turn.branch) > served:
             with suppress(StoreError):
-                await self._restore_gauge()
+                await self._restore_gauge(served)
 
-    async def _restore_gauge(self) -> None:
+    async def _restore_gauge(self, served: int) -> None:
         """Measure as the process that last served this branch did, and so decide as it did."""
         turn, model = self.turn, self.inbound.body.envelope.model
         for report in reversed(await self.services.store.reports(turn.session, GAUGE_REPORTS)):
             entry = turn.log.entries.get(report.entry)
-            if entry and turn.branch.holds(entry) and report.model == model and all(report.gauge):
+            newer = entry and entry.position >= served and turn.branch.holds(entry)
+            if newer and report.model == model and all(report.gauge):
                 turn.terms.gauge = self.thread.gauge = Gauge(*report.gauge)
                 return
 
