@@ -218,7 +218,7 @@ def _guided(envelope: Envelope, guidance: str) -> bytes:
 
 def _freed(fields: dict[str, bytes], output_tokens: int) -> dict[str, bytes]:
     """Less whatever forces a reply's form. Any other change would lose the cached view."""
-    dropped = ["stop_sequences", "output_format"]
+    dropped = ["stop_sequences", "output_format", "safeguards"]  # no call of its will be run
     if mapping(field_of(fields, "tool_choice")).get("type") in ("any", "tool"):
         dropped.append("tool_choice")
     config = without(mapping(field_of(fields, "output_config")), ["format"])

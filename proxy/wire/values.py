@@ -21,14 +21,16 @@ def loads(raw: bytes | str) -> Any:
         pass
     # JavaScript clients cut strings inside surrogate pairs, and providers accept the halves.
     try:
-        return json.loads(json.dumps(json.loads(raw), ensure_ascii=False).encode(errors="replace"))
+        value = json.loads(raw, parse_int=orjson.loads)  # so that a huge number has one reading
+        return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
     except (ValueError, RecursionError) as error:
         raise Unreadable(f"not JSON: {error}") from None
 
 
 def dumps(value: object, sort: bool = False) -> bytes:
     try:
-        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort else 0)
+        # A copy, because messages are kept and orjson's buffer is several times their size.
+        return bytes(memoryview(orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort else 0)))
     except orjson.JSONEncodeError:
         pass
     # orjson reads deeper nesting than it writes.

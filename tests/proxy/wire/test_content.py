@@ -144,3 +144,8 @@ def test_a_bare_role_call_has_no_tools_and_no_system_prompt(protocol):
     dressed = WIRES[protocol].dress(client, Additions(role=True, bare=True, model="small"))
     assert set(dressed.fields) - {"max_tokens"} == {"model"}
     assert (dressed.fields["model"], list(dressed.leading)) == (b'"small"', [])
+
+
+def test_a_message_with_half_a_character_keeps_its_key_when_written_again(protocol):
+    message = describe(protocol, {"role": "user", "content": [{"n": 2**70, "half": "\ud83d"}]})
+    assert WIRES[protocol].describe(WIRES[protocol].edit(message, {}).raw).key == message.key

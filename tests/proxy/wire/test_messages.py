@@ -120,7 +120,7 @@ def test_guidance_follows_the_system_prompt_as_it_was_sent():
 
 def test_a_role_call_loses_only_what_forces_the_replys_form():
     kept = {"thinking": {"type": "adaptive"}, "metadata": {"user_id": "u"}, "max_tokens": 32000}
-    forcing = {"tool_choice": {"type": "any"}, "stop_sequences": ["x"]}
+    forcing = {"tool_choice": {"type": "any"}, "stop_sequences": ["x"], "safeguards": [{}]}
     config = {"effort": "high", "format": {"type": "json_schema"}}
     client = envelope("messages", output_config=config, **kept, **forcing)
     fields = WIRE.dress(client, Additions(role=True)).fields
