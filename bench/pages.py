@@ -132,7 +132,7 @@ async def main(shared, with_yardstick):
     if with_yardstick:
         serve = "serve --port {port} --upstream {upstream} --db {dir}/log.db --window {window}"
         flags = ["--roles", Path(__file__).with_name("roles.py"), "--proxy", f"{PROGRAM} {serve}"]
-        script = [PROGRAM.with_name("uv"), "run", shared / "yardstick" / "replay.py"]
+        script = [sys.executable, shared / "yardstick" / "replay.py"]
         yardstick = run(*script, *corpus, *flags)
         met.append(verdict("the yardstick, then replay", yardstick, replayed, MOST_REPLAY))
     return all(met)

@@ -1,7 +1,6 @@
 """What a session's log holds: its view, blocks, branches, carriers and generations."""
 
 from collections.abc import Iterator
-from itertools import islice
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -114,9 +113,9 @@ def view_items(turn: Turn) -> Iterator[Item]:
     for position, message in zip(view.positions, view.messages, strict=True):
         original, block = branch.messages[position], covers.get(position)
         if block and message.own and message.prose == block.text:
-            line = block_line(turn, block)
-            about = f"{line.topic or 'Stands for'} {line.span}"
-            yield Item(line.ref, block.kind, message.tokens, about, block.text, "block")
+            about = f"{block.topic or 'Stands for'} {branch.span(block.start, block.stop)}"
+            ref = str(Ref("b", block.number))
+            yield Item(ref, block.kind, message.tokens, about, block.text, "block")
         elif message.own:
             yield item("", message, "notice")
         elif message.key == original.key:
@@ -127,7 +126,7 @@ def view_items(turn: Turn) -> Iterator[Item]:
             yield item("", message, "hidden round")
 
 
-def block_line(turn: Turn, block: Block) -> BlockLine:
+def _block_line(turn: Turn, block: Block, in_view: bool) -> BlockLine:
     return BlockLine(
         str(Ref("b", block.number)),
         block.kind,
@@ -137,7 +136,7 @@ def block_line(turn: Turn, block: Block) -> BlockLine:
         block.time,
         block.topic,
         block.tier,
-        block.number in _in_view(turn),
+        in_view,
     )
 
 
@@ -145,7 +144,8 @@ def blocks(turn: Turn, offset: int = 0) -> tuple[int, list[BlockLine]]:
     """How many the branch has, and a page of them: those in view, then the newest."""
     used = _in_view(turn)
     eligible = sorted(turn.log.eligible(turn.branch), key=lambda block: block.number not in used)
-    return len(eligible), [block_line(turn, block) for block in eligible[offset:][:PAGE]]
+    page = eligible[offset : offset + PAGE]
+    return len(eligible), [_block_line(turn, block, block.number in used) for block in page]
 
 
 def _in_view(turn: Turn) -> set[int]:
@@ -157,8 +157,8 @@ def _in_view(turn: Turn) -> set[int]:
 def branches(turn: Turn, offset: int = 0) -> tuple[int, list[BranchLine]]:
     """How many the session has, and a page of them, newest first."""
     log, lines = turn.log, []
-    tips = sorted(log.entries.keys() - log.children.keys(), reverse=True)
-    for number in islice(tips, offset, offset + PAGE):
+    tips = [number for number in reversed(log.entries) if number not in log.children]
+    for number in tips[offset : offset + PAGE]:
         tip, shared = log.entries[number], number
         while shared and not log.on(turn.branch, shared):
             shared = log.entries[shared].parent

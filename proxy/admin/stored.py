@@ -3,15 +3,13 @@
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from itertools import accumulate
-from typing import get_args
 
-from engines.branch import Branch
-from engines.message import Message, Role
+from engines.message import Message
 from engines.records import Block, Entry
 from engines.refs import Ref, parse_ref
 from engines.turn import Terms, Turn
 from engines.view import Viewer
+from proxy.admin.blanks import blank_branch
 from proxy.admin.lookup import find_session
 from proxy.errors import Refused
 from proxy.host import originals
@@ -19,8 +17,6 @@ from proxy.routes import WIRES
 from proxy.services import Services
 from proxy.session import Session
 from storage.store import Listing
-
-UNREAD = {role: Message.of(b"", role, ()) for role in get_args(Role)}
 
 
 @dataclass(slots=True)
@@ -71,10 +67,8 @@ class Stored:
 
     def _outline(self, tip: int) -> Turn:
         log, services = self.session.log, self.services
-        entries = log.path(tip)
-        if not entries:
+        if not tip:
             raise Refused(404, "no_messages", f"{self.session.id} holds no messages yet.")
-        totals = list(accumulate([log.version(entry).tokens for entry in entries], initial=0))
         model = services.models.get("", self.listing.model, {})
         terms = Terms(
             window=model.room(None, 0),
@@ -82,9 +76,10 @@ class Stored:
             prices=model.prices,
             engines=frozenset(services.settings.engines),
         )
-        branch = Branch(entries, [UNREAD[entry.role] for entry in entries], totals)
         viewer = Viewer(WIRES[self.listing.identity.wire])
-        return Turn(log, branch, viewer, terms, services.clock(), self.session.id)
+        return Turn(
+            log, blank_branch(self.session, tip), viewer, terms, services.clock(), self.session.id
+        )
 
     async def turn(self, tip: int, *, whole: bool = False) -> Turn:
         """With the messages in view read, or with all: a long log is mostly out of view."""

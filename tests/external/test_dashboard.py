@@ -55,7 +55,8 @@ async def test_a_digest_opens_onto_its_originals(proxy, page):
     await worked(proxy, 40)
     await page.get_by_role("link", name="task-").click()
     status = await proxy.get("/status/task")
-    await expect(page.locator("circle.rewrite")).to_have_count(status["rewrites"])
+    dots = await page.locator("path.rewrite").evaluate_all("all => all.map(p => p.outerHTML)")
+    assert "".join(dots).count("h0") == status["rewrites"] > 0
     await expect(page.locator(".tile").first).to_contain_text("of a baseline of")
     digest = page.locator("details.digest")
     await digest.locator("summary").click()

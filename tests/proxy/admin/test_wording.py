@@ -34,6 +34,6 @@ def test_a_loss_is_shown_with_its_sign_and_baseline():
 def test_a_rewrite_between_sampled_turns_is_placed_by_its_time():
     spread = [Report("turn", t, "m", history_tokens=40 * t, view_tokens=100) for t in (0, 10, 20)]
     drawn = chart(spread, [Report("turn", 15, "m", view_tokens=50, rewrite="rent")], 300)
-    assert drawn.marks == [(75, "rent")]
+    assert drawn.marks == {"rent": "M75.00 100h0"}
     assert drawn.history == "0.00,100.00 50.00,50.00 100.00,0.00"
     assert [tokens for _, tokens in drawn.levels] == [0, 200, 400, 600, 800]

@@ -1,0 +1,35 @@
+"""A stored branch with blanks for messages, made from the last one so that length costs little."""
+
+from typing import get_args
+from weakref import WeakKeyDictionary
+
+from engines.branch import Branch
+from engines.message import Message, Role
+from engines.records import Revision
+from proxy.session import Session
+
+BLANKS = {role: Message.of(b"", role, ()) for role in get_args(Role)}
+
+# With the session's epoch and its number of records at the time.
+_last: WeakKeyDictionary[Session, tuple[int, int, Branch]] = WeakKeyDictionary()
+
+
+def blank_branch(session: Session, tip: int) -> Branch:
+    """The caller may fill in its messages."""
+    log = session.log
+    epoch, length, known = _last.get(session, (-1, 0, Branch()))
+    later = log.records[length:] if epoch == session.epoch else []
+    revised = (log.entries[r.entry].position for r in later if isinstance(r, Revision))
+    valid = min(revised, default=len(known)) if epoch == session.epoch else 0
+    new = []
+    while tip and not (log.entries[tip].position < valid and known.holds(log.entries[tip])):
+        new.append(log.entries[tip])
+        tip = new[-1].parent
+    same = log.entries[tip].position + 1 if tip else 0
+    entries, blanks, totals = known.entries[:same], known.messages[:same], known.totals[: same + 1]
+    for entry in reversed(new):
+        entries.append(entry)
+        blanks.append(BLANKS[entry.role])
+        totals.append(totals[-1] + log.version(entry).tokens)
+    _last[session] = (session.epoch, len(log.records), Branch(entries, blanks, totals))
+    return Branch(entries, blanks[:], totals)
