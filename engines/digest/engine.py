@@ -21,13 +21,13 @@ from engines.turn import Turn
 WORK_SHARE = 0.15  # of a digest's fresh text, for the agent's steps
 LEAST_WORK = 600
 SMALLEST_DIGEST = 300
+NEAR = "near the window"
 REQUESTED = "fold requested"
-ROOMY = 0.75  # of the window
 READ_AHEAD_TURNS = 5
 
 
 class DigestOptions(Options):
-    max_tokens: int = Field(default=40_000, ge=1000)  # standing instructions included
+    max_tokens: int = Field(40_000, ge=1000, description="Standing instructions included.")
 
 
 class Digest(Engine):
@@ -48,9 +48,11 @@ class Digest(Engine):
         if reason := self._reason(turn):
             self._rewrite(turn, reason, target, least_gain=0)
         elif self._scheduler.crowded(turn) and self._may_write(turn):
-            # Unless the view no longer fits, a small gain is not worth a broken cache.
-            least_gain = 0 if turn.tokens > window else room // 8
-            self._rewrite(turn, "near the window", target, least_gain)
+            if turn.tokens > window:
+                self._rewrite(turn, NEAR, target, least_gain=0)
+            elif not turn.repeated:
+                # While the view still fits, a small gain is not worth a broken cache.
+                self._rewrite(turn, NEAR, target, least_gain=room // 8)
 
     def after(self, turn: Turn) -> Steps[None]:
         yield from ()
@@ -65,9 +67,8 @@ class Digest(Engine):
 
     def shrink(self, turn: Turn, tokens: int, reason: str, *, bare: bool = False) -> bool:
         """Rewrite now, to `tokens` or as near as a digest can come. False if nothing changed."""
-        return self._rewrite(
-            turn, reason, turn.terms.gauge.estimate(tokens), 0, strict=True, bare=bare
-        )
+        target = turn.terms.gauge.estimate(tokens)
+        return self._rewrite(turn, reason, target, least_gain=0, strict=True, bare=bare)
 
     def _reason(self, turn: Turn) -> str:
         engines = turn.terms.engines
@@ -112,9 +113,13 @@ class Digest(Engine):
         scope = scope_of(turn, start, cut)
         beside = _beside(turn, scope)
         limit = space - beside - MESSAGE_TOKENS
-        if not strict:
+        spare = turn.terms.window - (target - limit)  # with no digest at all
+        if spare < SMALLEST_DIGEST:
+            # The newest message must be cut whatever the digest does, so the user's words stay.
+            limit = max(limit, space // 3)
+        elif not strict:
             # A large newest message leaves at the next rewrite; it should not starve this digest.
-            limit = max(limit, min(space // 2, limit + int(turn.terms.window * ROOMY) - target))
+            limit = max(limit, min(space // 2, spare * 2 // 3))
         text, scope = self._write(turn, scope, int(min(limit, self._options.max_tokens)), bare)
         earlier = _in_force(turn)
         if bare or reason == REQUESTED:
@@ -139,9 +144,8 @@ class Digest(Engine):
             if scope.checkpoint and count_tokens(scope.checkpoint.text) > tokens // 2:
                 scope = replace(scope, checkpoint=None)
             reading = read(turn, len(turn.branch))
-            text = digest_text(
-                reading, scope, Budget(tokens, work, break_even), _how_to_fetch(turn)
-            )
+            budget = Budget(tokens, work, break_even)
+            text = digest_text(reading, scope, budget, _how_to_fetch(turn))
             if count_tokens(text) <= limit:
                 return text, scope
             tokens = min(tokens * 9 // 10, tokens * limit // count_tokens(text))

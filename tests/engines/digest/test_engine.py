@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from engines.digest.engine import Digest, DigestOptions
 from engines.scheduler import Scheduler
 from engines.view import unpaired
-from tests.engines.desk import WIRE, Desk
+from tests.engines.desk import IMAGE, WIRE, Desk
 
 DIGEST = Digest(Scheduler(), DigestOptions())
 
@@ -61,6 +61,13 @@ def test_a_long_conversation_is_rewritten_once_and_then_only_grows():
 def test_some_requests_are_rewritten_only_near_the_window(flags):
     assert not request(long_desk(), **flags)
     assert request(long_desk(window=80_000), **flags)
+
+
+def test_a_retry_keeps_a_crowded_view_that_still_fits():
+    desk = long_desk(window=90_000)
+    desk.terms.takes_tools = False
+    assert not request(desk, repeated=True)
+    assert request(desk, repeated=False)
 
 
 def test_without_a_store_a_digest_gives_no_refs():
@@ -204,6 +211,36 @@ def test_a_small_window_under_a_large_system_prompt_does_not_thrash():
         request(desk)
         assert desk.turn.tokens <= 32_000
     assert min(later.at - plan.at for plan, later in pairwise(desk.log.plans)) >= 2 * 6
+
+
+@pytest.mark.parametrize("size", [120_000, 400_000])
+def test_a_giant_result_does_not_cost_the_users_words_or_the_rules(size):
+    desk = Desk("digest", window=40_000)
+    desk.add("system", "Never push to main.")
+    desk.say()
+    desk.read(10)
+    desk.read(size=size)
+    desk.before()
+    assert desk.turn.tokens <= 40_000
+    assert "Fix the bug." in newest(desk).text
+    assert "Never push to main." in newest(desk).text
+
+
+def test_dropping_an_old_screenshot_every_turn_neither_outdates_a_digest_nor_its_reading():
+    desk, shots, readings = Desk("digest"), [], set()
+    for _ in range(120):
+        desk.call("click", "page text " * 400, element="next")
+        desk.add("user", [IMAGE])
+        shots.append(len(desk.branch) - 1)
+        messages = list(desk.branch.messages)
+        for at in shots[-4:-3]:
+            messages[at] = user("[screenshot removed]")
+        desk.resend(messages)
+        request(desk)
+        readings.update(desk.memo.values())
+    assert {plan.reason for plan in desk.log.plans} == {"rent reached price"}
+    assert len(desk.log.plans) < 12
+    assert len(readings) == 1
 
 
 STEP = st.tuples(
