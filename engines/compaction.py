@@ -41,7 +41,7 @@ def request(branch: Branch) -> range:
 def spared(turn: Turn, spans: Iterable[range]) -> list[int]:
     """What stays verbatim in these spans: the request, and standing instructions.
 
-    The instructions get a share of the window, or an agent that lives for days would fill it with
+    The instructions get a share of the room, or an agent that lives for days would fill it with
     them. What tools loaded gives way first, the oldest first, and a repeat counts once.
     """
     branch, asked = turn.branch, request(turn.branch)
@@ -50,7 +50,7 @@ def spared(turn: Turn, spans: Iterable[range]) -> list[int]:
         positions += (at for at in asked if at in span)
         found += standing(branch, span.start, span.stop)
     loaded = [at for at in reversed(found) if branch.messages[at].results]
-    room, seen = turn.terms.window * STANDING_SHARE, set[bytes]()
+    room, seen = (turn.terms.window - turn.head_tokens) * STANDING_SHARE, set[bytes]()
     for at in (*(at for at in found if not branch.messages[at].results), *loaded):
         key, size = (
             branch.messages[at].key,

@@ -15,12 +15,13 @@ def test_the_request_and_standing_instructions_survive_verbatim():
 
 
 def test_standing_instructions_cannot_fill_the_window():
-    desk = Desk(window=20_000)
+    desk = Desk(window=40_000)
+    desk.terms.system_tokens = 20_000
     for version in range(20):
         desk.call("read", f"Rules, version {version}. " + "rule " * 1000, path="AGENTS.md")
     desk.read()
     compact(desk.turn, compactible(desk.turn, 0), SUMMARY, "test")
-    assert desk.turn.tokens < 7000
+    assert desk.turn.view.tokens < 7000
     assert "version 19." in desk.text
 
 
