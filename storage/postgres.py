@@ -99,6 +99,7 @@ class PostgresDatabase:
         self.dialect: Dialect = PostgresDialect()
         self._url = url
         self._pool: Any = None
+        self._successes = 0
 
     async def start(self) -> None:
         self._pool = await asyncpg.create_pool(
@@ -174,10 +175,10 @@ class PostgresDatabase:
     @asynccontextmanager
     async def _connection(self) -> AsyncIterator[Any]:
         try:
-            async with asyncio.timeout(WAIT_SECONDS):
-                connection = await self._pool.acquire()
+            connection = await self._acquire()
             try:
                 yield connection
+                self._successes += 1
             except BaseException:
                 # Hanging up rolls back without waiting for a server that may be dead.
                 _hang_up(connection)
@@ -187,6 +188,17 @@ class PostgresDatabase:
         except FAULTS as error:
             cause = "it is locked or does not answer" if isinstance(error, TimeoutError) else error
             raise StoreError(f"Cannot use PostgreSQL: {self._redact(str(cause))}.") from None
+
+    async def _acquire(self) -> Any:
+        """A pool that is only busy is worth waiting for."""
+        while True:
+            successes = self._successes
+            try:
+                async with asyncio.timeout(WAIT_SECONDS):
+                    return await self._pool.acquire()
+            except TimeoutError:
+                if successes == self._successes:
+                    raise
 
     def _redact(self, text: str) -> str:
         # A password with an unescaped `@` or `/` is read as part of a host or database name.

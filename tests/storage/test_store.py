@@ -3,6 +3,7 @@ import random
 import signal
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 from engines.message import fingerprint
 from engines.records import Block, Cover, Entry, Exchange, Note, Plan, Trim, Version
 from engines.report import Report, Totals
+from storage import texts
 from storage.database import run
 from storage.store import Batch, Conflict, Stamp, StoreError
 from tests.storage.batches import holds, identity, notice, numbers, prose, say
@@ -273,3 +275,16 @@ async def test_closed_store_raises_store_error(store):
     await store.close()
     with pytest.raises(StoreError):
         await store.stamp("s")
+
+
+async def test_a_burst_of_writes_waits_its_turn(store, monkeypatch):
+    add = texts.add
+
+    def slowly(*given):
+        time.sleep(0.03)
+        return add(*given)
+
+    monkeypatch.setattr(texts, "add", slowly)
+    count = 700 if store.shared else 90  # more than either can finish before a lock would time out
+    await asyncio.gather(*(say(store, "x", session=f"s{number}") for number in range(count)))
+    assert (await store.totals())[0] == count
