@@ -26,6 +26,8 @@ def run_loop(work: Coroutine[Any, Any, T]) -> T:
 
 def serve(settings: Settings) -> None:
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S", level=logging.INFO)
+    # By default, a request waits 5 ms at each system call while the store's thread indexes.
+    sys.setswitchinterval(0.0002)
     try:
         run_loop(_serve(settings))
     except OSError as error:
