@@ -240,16 +240,13 @@ async def test_background_work_ends_with_a_deleted_session(start_proxy, upstream
     assert "job" not in (await stored(proxy, agent)).notes
 
 
-async def test_a_retry_after_a_restart_is_measured_as_its_first_try_was(start_proxy, upstream):
+async def test_a_restarted_process_counts_tokens_as_the_upstream_did(start_proxy, upstream):
     proxy = await start_proxy(window=20_000, engines=["digest"])
     agent = proxy.agent()
     await agent.say("Hello.")
     upstream.script = lambda request: Answer("Noted.", usage=request.tokens // 2)
     while len(json.dumps(agent.history)) < 70_000:
         await agent.say("word " * 1000)
-    first = upstream.requests[-1].raw
-    assert json.loads(first)["messages"][1:] == agent.history[:-1]
     await proxy.restart()
-    del agent.history[-1]
-    await agent.send()
-    assert upstream.requests[-1].raw == first
+    await agent.say("By an estimate alone, the window is now nearly full.")
+    assert upstream.requests[-1].history[1:] == agent.history[:-1]

@@ -3,9 +3,9 @@ import random
 import signal
 import subprocess
 import sys
-import time
 from dataclasses import replace
 from pathlib import Path
+from time import sleep
 
 import pytest
 
@@ -281,7 +281,7 @@ async def test_a_burst_of_writes_waits_its_turn(store, monkeypatch):
     add = texts.add
 
     def slowly(*given):
-        time.sleep(0.03)
+        sleep(0.03)
         return add(*given)
 
     monkeypatch.setattr(texts, "add", slowly)
