@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from importlib.resources import files
 
+import msgspec
+
 from engines.message import Message, count_tokens
 from engines.steps import Answer, Ask, Steps, ask
 from engines.turn import Turn
@@ -11,6 +13,12 @@ from engines.turn import Turn
 TEMPLATE = files("engines").joinpath("summary.txt").read_text("utf-8")
 MAX_TOKENS = 8192
 MIN_SOURCE_TOKENS = 200
+THINKING = re.compile(r"\s*<(?:think|thinking|reasoning)>")
+THOUGHT = re.compile(r"(?<!`)</(?:think|thinking|reasoning)>")
+
+
+class _Compacting(msgspec.Struct, forbid_unknown_fields=True):
+    summary: str
 
 
 def summarise(turn: Turn, start: int, stop: int) -> Steps[str | None]:
@@ -23,9 +31,29 @@ def summarise(turn: Turn, start: int, stop: int) -> Steps[str | None]:
         subject += f', from the message that starts "{excerpt(turn.branch.messages[start].text)}",'
     words = min(source // 4, turn.terms.window // 20, 2000)
     answer = yield from consult(turn, stop, TEMPLATE.format(subject=subject, words=words))
-    text = answer.text.strip()
+    text = _notes(answer)
     usable = text and not answer.error and not answer.truncated
     return text if usable and count_tokens(text) < min(source, MAX_TOKENS) else None
+
+
+def _notes(answer: Answer) -> str:
+    """The model can see its tools. Prose beside a call is the task going on, and no summary."""
+    if not answer.arguments:
+        return spoken(answer)
+    try:
+        return msgspec.json.decode(answer.arguments[0], type=_Compacting).summary.strip()
+    except msgspec.DecodeError:
+        return ""
+
+
+def spoken(answer: Answer) -> str:
+    """An answer's text, less the reasoning that some servers leave in it."""
+    text = answer.text.strip()
+    if text.startswith(("{", "```")):
+        return text
+    # A chat template may supply the opening tag itself, so that only the closing one arrives.
+    *thought, said = THOUGHT.split(text, maxsplit=1)
+    return said.strip() if thought or not THINKING.match(said) else ""
 
 
 def consult(turn: Turn, stop: int, instruction: str) -> Steps[Answer]:

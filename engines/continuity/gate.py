@@ -11,7 +11,7 @@ from engines.arguments import Refusal, parse
 from engines.continuity.options import ContinuityOptions
 from engines.continuity.rollover import MAX_CHARACTERS, Handoff, roll_over
 from engines.steps import Answer, Ask, Steps, ask
-from engines.summary import consult
+from engines.summary import consult, spoken
 from engines.turn import Turn
 
 JUDGE, HANDOFF = (
@@ -66,7 +66,7 @@ def _input_after_gap(turn: Turn, seconds: float) -> int | None:
 def _verdict(answer: Answer, options: ContinuityOptions) -> Verdict:
     if answer.error or answer.truncated:
         return Verdict("failed")
-    numbers = NUMBER.findall(answer.text)
+    numbers = NUMBER.findall(spoken(answer))
     if len(numbers) != 1 or "%" in numbers[0] or not 0 <= (probability := float(numbers[0])) <= 1:
         return Verdict("malformed")
     if probability <= options.gate_unrelated:
@@ -78,9 +78,10 @@ def _handoff(answer: Answer) -> Handoff:
     """The model can see its tools, so it may call the rollover instead of writing prose."""
     if answer.arguments:
         return parse(Handoff, answer.arguments[0])
-    if answer.error or answer.truncated or not 0 < len(answer.text.strip()) <= MAX_CHARACTERS:
+    text = spoken(answer)
+    if answer.error or answer.truncated or not 0 < len(text) <= MAX_CHARACTERS:
         raise Refusal("no usable handoff came")
-    return Handoff(handoff=answer.text)
+    return Handoff(handoff=text)
 
 
 def _quoted(text: str, characters: int) -> str:

@@ -13,11 +13,10 @@ from engines.actions import action_of
 from engines.message import Part
 from engines.refs import parse_ref
 from engines.steps import Answer
+from engines.summary import spoken
 
 Shape = TypeVar("Shape", bound=msgspec.Struct)
 
-THINKING = re.compile(r"\s*<(?:think|thinking|reasoning)>")
-THOUGHT = re.compile(r"</(?:think|thinking|reasoning)>")
 OPENING = re.compile(r'\{\s*"')
 OPENINGS_TRIED = 20
 DEEPEST = 8
@@ -50,12 +49,7 @@ def read_reply(answer: Answer, shape: type[Shape]) -> Shape:
 
 
 def _texts(answer: Answer) -> Iterator[str]:
-    # A chat template may supply the opening tag itself, so that only the closing one arrives.
-    *thought, said = THOUGHT.split(answer.text, maxsplit=1)
-    if answer.text.lstrip().startswith(("{", "```")):
-        yield answer.text
-    elif thought or not THINKING.match(said):
-        yield said
+    yield spoken(answer)
     for arguments in answer.arguments:
         yield arguments
         yield from action_of(Part("call", arguments)).texts
