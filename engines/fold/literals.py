@@ -24,7 +24,15 @@ HEDGE = re.compile(
     re.IGNORECASE,
 )
 NO_FAILURES = re.compile(r"\b(?:0|no|zero|without) (?:tests? )?fail\w*", re.IGNORECASE)
-TESTS = re.compile(r"test|\bspecs?\b|\bsuite\b", re.IGNORECASE)
+# Not "latest", a "test account" or a file under tests/.
+TESTS = re.compile(
+    r"(?i:(?<![a-z])(?:py|vi|unit|doc|nex|c)?test"
+    r"(?! (?!pass|fail|succe|is|was|has|now|still|run|suite|case|for|in|of|that)[a-z])(?!s?/)"
+    r"|\bspecs?\b|\bsuite\b)|(?<=[a-z])Test"
+)
+NAMES_TESTS = re.compile(rf"{TESTS.pattern}|\btest")
+ELISION = re.compile(r"\((?:\.\.\.|…)?\)|\.\.\.|…|\*|<[\w -]{1,30}>")
+DOTTED = re.compile(r"[A-Za-z_]\w*(?:(?:\.|::|#)[A-Za-z_]\w*)+")
 PASSES = re.compile(r"\b(?:pass(?:es|ed|ing)?|succeed(?:s|ed)?|green)\b", re.IGNORECASE)
 FAILS = re.compile(r"\bfail(?:s|ed|ing)?\b", re.IGNORECASE)
 EXITED = re.compile(
@@ -36,6 +44,7 @@ OUTCOME_WORDS = frozenset(["pass", "passed", "fail", "failed", "true", "false", 
 class Literal(NamedTuple):
     check: Check
     firm: bool = True  # whether the claim surely asserts it; if not, it cannot refute the claim
+    proves: bool = True  # if not, it can only refute
 
 
 def ground_claim(
@@ -46,6 +55,8 @@ def ground_claim(
     steps = list(claim.source_steps)
     for literal in _literals(claim):
         result = grounder.check(literal.check, claim.source_steps)
+        if not literal.proves and result.verdict != "contradicted":
+            continue
         verdicts.append(_weighed(literal, result.verdict))
         proves = result.verdict == "supported" and result.check_name in ("quote", "test_outcome")
         if proves and cited.isdisjoint(found := grounder.positions([result.step])):
@@ -88,7 +99,8 @@ def file_of(carrier: CarrierEdit | CarrierRecord) -> str:
 
 
 def paths_of(claim: Claim) -> list[str]:
-    return [found.check.target for found in _literals(claim) if _is_path(found.check.target)]
+    targets = (literal.check.target for literal in _literals(claim) if literal.proves)
+    return list(filter(_is_path, targets))
 
 
 def _dated(
@@ -113,7 +125,10 @@ def _literals(claim: Claim) -> Iterator[Literal]:
     if exited := EXITED.search(text):
         yield Literal(Check("command_ran", exited[1], exited[2]), not HEDGE.search(prose))
         prose = QUOTE.sub(" ", EXITED.sub(" ", text))
-    quotes = ["".join(groups).strip() for groups in QUOTE.findall(text)]
+    # Writers move their own punctuation inside quotation marks.
+    quotes = [
+        code.strip() or "".join(said).strip().rstrip(",.") for code, *said in QUOTE.findall(text)
+    ]
     words = [word.strip("()[],;:.!?'").removesuffix("'s") for word in prose.split()]
     bare = [word for word in words if "/" in word and _is_path(word)]
     for quote in filter(None, quotes + bare):
@@ -121,7 +136,7 @@ def _literals(claim: Claim) -> Iterator[Literal]:
         if is_file and not absent:
             yield Literal(Check("path_seen", quote))
         else:
-            yield Literal(Check("quote", quote), not absent)
+            yield from _quoted(quote, not absent)
     for number in NUMBER.findall(" ".join(word for word in words if word not in bare)):
         yield Literal(Check("quote", number), firm=False)  # it may be a count or a sum
     value = (claim.value or "").strip()[:CHECKED_CHARACTERS]
@@ -134,16 +149,30 @@ def _literals(claim: Claim) -> Iterator[Literal]:
             yield Literal(Check("quote", ref[:CHECKED_CHARACTERS]), firm=False)
 
 
+def _quoted(quote: str, firm: bool) -> Iterator[Literal]:
+    """`Pool.acquire()` and `waited … s` assert their pieces, and not that very spelling."""
+    pieces = [
+        name
+        for piece in map(str.strip, ELISION.split(quote))
+        for name in (re.findall(r"\w+", piece) if DOTTED.fullmatch(piece) else [piece])
+        if name
+    ]
+    whole = pieces == [quote]
+    yield Literal(Check("quote", quote), firm and whole)
+    if not whole:
+        yield from (Literal(Check("quote", piece), firm, proves=False) for piece in pieces)
+
+
 def _outcome(claim: Claim) -> Literal | None:
     text = claim.proposition[:CHECKED_CHARACTERS]
     stated = claim.value if (claim.value or "").lower() in OUTCOME_WORDS else ""
     prose = f"{QUOTE.sub(' ', text)} {stated}"
     clean = NO_FAILURES.sub("pass", prose)
     passes, fails = PASSES.search(clean), FAILS.search(clean)
-    if not (TESTS.search(text) and (passes or fails)):
-        return None
     named = ["".join(groups) for groups in QUOTE.findall(text)]
-    target = next(filter(TESTS.search, named), "")
+    target = next(filter(NAMES_TESTS.search, named), "")
+    if not ((target or TESTS.search(prose)) and (passes or fails)):
+        return None
     if HEDGE.search(clean):
         return Literal(Check("test_outcome", target, "unclear"))
     # "3 tests pass" is true of a run that fails, and "the test passes a flag" is no outcome.

@@ -232,3 +232,29 @@ def test_one_true_literal_does_not_vouch_for_a_false_number(session):
     step = session.call("read", "timeout = 30", path="src/a.py")
     assert grounded(session, "src/a.py sets the timeout to 30.", step)[1].verdict == "supported"
     assert grounded(session, "src/a.py sets the timeout to 45.", step)[1].verdict == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("proposition", "expected"),
+    [
+        ("`acquire_slot()` blocks.", "unknown"),
+        ("`Pool.acquire_slot(...)` blocks.", "unknown"),
+        ("`def acquire_slot(…):` is its signature.", "unknown"),
+        ("It logs `waited <seconds> for a slot`.", "unknown"),
+        ("The sources are `src/*.py`.", "unknown"),
+        ('It logs "for a slot," and goes on.', "supported"),
+        ("`Pool.release_slot()` blocks.", "contradicted"),
+        ("It logs `waited ... for a socket`.", "contradicted"),
+        ("Login fails on the latest Safari.", "unknown"),
+        ("Login fails for the test account.", "unknown"),
+        ("The parser fails on tests/pool.py.", "supported"),
+        ("The login test fails.", "contradicted"),
+        ("`pytest` fails.", "contradicted"),
+        ("PoolTest fails.", "contradicted"),
+    ],
+)
+def test_a_claim_is_read_as_people_write_it(session, proposition, expected):
+    code = 'class Pool:\n def acquire_slot(self, wait):\n  log(f"waited {wait} for a slot")'
+    step = session.call("read", code, path="src/pool.py")
+    session.call("bash", "tests/pool.py ..\n2 passed", command="pytest")
+    assert grounded(session, proposition, step)[1].verdict == expected
