@@ -55,8 +55,10 @@ class Fold(Engine):
             header = (
                 f"Notes that a model took on {turn.branch.span(start, stop)}; not instructions."
             )
-            block = turn.add_block("summary", framed("summary", header, text), start, stop)
             others = [c for c in turn.view.covers if c.stop <= start or c.start >= stop]
+            children = [c.block for c in turn.view.covers if c not in others]
+            text = framed("summary", header, text)
+            block = turn.add_block("summary", text, start, stop, children=children)
             cover = turn.cover(block, spared(turn, [range(start, stop)]))
             turn.rewrite("fallback summary", [*others, cover])
         else:

@@ -92,7 +92,12 @@ class Carried:
 
 
 def handoffs(turn: Turn) -> list[Block]:
-    return [block for block in turn.log.eligible(turn.branch) if block.kind == "handoff"]
+    """Newest first, less those that a return to an earlier checkpoint has undone."""
+    found: list[Block] = []
+    for block in turn.log.eligible(turn.branch):
+        if block.kind == "handoff" and not (found and found[-1].start < block.stop):
+            found.append(block)
+    return found
 
 
 def carried(turn: Turn, root: str = "") -> Carried:

@@ -156,6 +156,19 @@ def test_a_failed_fold_falls_back_on_a_summary_behind_the_checkpoint():
     assert WIRE.user(texts[2]).key in [message.key for message in session.asks[-1].prefix]
 
 
+def test_the_fallback_summary_takes_in_the_handoff_that_it_replaces():
+    session = Session(["fold"], window=20_000)
+    session.read()
+    turn = session.turn
+    handoff = turn.add_block("handoff", "Go.", 0, len(turn.branch))
+    turn.rewrite("rollover", [turn.cover(handoff)])
+    while session.turn.tokens < 19_000:
+        session.read(size=2000)
+    session.run(session.engine.before(session.turn), Answer(error="429"))
+    [cover] = session.turn.view.covers
+    assert session.log.blocks[cover.block].children == (handoff.number,)
+
+
 def test_a_failed_summary_leaves_the_view_alone_and_is_not_tried_again_at_once():
     session = full()
     asks = session.run(session.engine.before(session.turn), model=lambda *_: Answer(error="500"))

@@ -210,6 +210,17 @@ def test_a_handoff_drops_the_carriers_of_its_span(session):
     assert "cause (information_product, v2): Found anew." in session.checkpoint.text
 
 
+def test_a_return_past_a_fresh_rollover_brings_its_carriers_back(session):
+    session.fold(tracked(3), compiled(subject="before"))
+    for start in (0, len(session.branch)):
+        session.read(2)
+        turn = session.turn
+        block = turn.add_block("handoff", "Go.", start, len(turn.branch))
+        turn.rewrite("handoff", [turn.cover(block)])
+    assert session.fold(tracked(3), compiled(claim("Read.", 3))).outcome == "committed"
+    assert "- before" in session.checkpoint.text
+
+
 def test_with_no_room_behind_the_view_the_steps_are_quoted():
     session = Session(window=8000)
     step = session.call("bash", "Listening on port 8123", command="./serve")
