@@ -1,18 +1,20 @@
 """Replacing the head of the view with one summary, and what any such block must spare."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from engines.branch import Branch
 from engines.digest.standing import standing
 from engines.measure import units
 from engines.message import count_tokens
-from engines.records import Block
+from engines.records import Block, Entry
 from engines.steps import Steps
 from engines.summary import MIN_SOURCE_TOKENS, framed, summarise
 from engines.turn import Turn
 
-FAILURES = "compaction failures"
+FAILURES, STANDING = "compaction failures", "standing positions"
 REST_MESSAGES = 20
 REQUEST_MESSAGES = 4
 STANDING_SHARE = 0.25
@@ -27,6 +29,12 @@ class Compactible:
     messages: int
     tokens: int  # as they are sent, earlier blocks included
     tail_tokens: int
+
+
+class _Read(NamedTuple):
+    tip: Entry
+    gains: int
+    positions: list[int]
 
 
 def request(branch: Branch) -> range:
@@ -45,10 +53,10 @@ def spared(turn: Turn, spans: Iterable[range]) -> list[int]:
     them. What tools loaded gives way first, the oldest first, and a repeat counts once.
     """
     branch, asked = turn.branch, request(turn.branch)
-    positions, found = list[int](), list[int]()
+    positions, found, known = list[int](), list[int](), _standing(turn)
     for span in spans:
         positions += (at for at in asked if at in span)
-        found += standing(branch, span.start, span.stop)
+        found += known[bisect_left(known, span.start) : bisect_left(known, span.stop)]
     loaded = [at for at in reversed(found) if branch.messages[at].results]
     room, seen = (turn.terms.window - turn.head_tokens) * STANDING_SHARE, set[bytes]()
     for at in (*(at for at in found if not branch.messages[at].results), *loaded):
@@ -60,6 +68,19 @@ def spared(turn: Turn, spans: Iterable[range]) -> list[int]:
             seen.add(key)
             positions.append(at)
             room -= size
+    return positions
+
+
+def _standing(turn: Turn) -> list[int]:
+    """Every position that holds standing instructions. Only what is new or revised is read."""
+    branch, log, cached = turn.branch, turn.log, turn.memo.get(STANDING)
+    start, found = 0, set[int]()
+    if isinstance(cached, _Read) and branch.holds(cached.tip):
+        start, revised = cached.tip.position + 1, log.gained(branch, cached.gains)
+        found = set(cached.positions) - revised
+        found.update(*(standing(branch, at, at + 1) for at in revised))
+    positions = sorted(found.union(standing(branch, start, len(branch))))
+    turn.memo[STANDING] = _Read(branch.tip, len(log.gains), positions)
     return positions
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from engines.branch import Branch
-from engines.message import Message
+from engines.message import CHARACTERS_PER_TOKEN, Message
 from engines.turn import Turn
 
 
@@ -24,7 +24,11 @@ class Unit:
 
     @property
     def characters(self) -> int:
-        return sum(len(part.text) for message in self.messages for part in message.parts)
+        """An image counts as the text that would weigh as much."""
+        parts = (part for message in self.messages for part in message.parts)
+        return sum(
+            len(part.text) + int(part.opaque_tokens * CHARACTERS_PER_TOKEN) for part in parts
+        )
 
     @property
     def tools(self) -> list[str]:

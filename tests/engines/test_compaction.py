@@ -1,5 +1,5 @@
 from engines.compaction import compact, compactible
-from tests.engines.desk import SUMMARY, Desk
+from tests.engines.desk import SUMMARY, WIRE, Desk
 
 
 def test_the_request_and_standing_instructions_survive_verbatim():
@@ -33,3 +33,18 @@ def test_the_head_ends_between_units_and_leaves_the_tail():
     assert (head.stop, head.messages) == (13, 12)
     assert head.tail_tokens >= 3000
     assert compactible(desk.turn, 50_000) is None
+
+
+def test_standing_instructions_are_followed_as_the_history_grows_and_is_revised():
+    desk = Desk()
+    desk.say("Carry on.")
+    desk.say("Now the parser.")
+    desk.read(2)
+    assert compactible(desk.turn, 0).keep == (4,)
+    desk.call("read", "Never push to main.", path="AGENTS.md")
+    desk.read()
+    messages = desk.branch.messages
+    desk.resend([*messages[:2], WIRE.user("<instructions>Be brief.</instructions>"), *messages[3:]])
+    assert compactible(desk.turn, 0).keep == (4, 2, 10)
+    desk.resend([*messages[:9], WIRE.user("Another way.")])
+    assert compactible(desk.turn, 0).keep == ()

@@ -9,7 +9,7 @@ from engines.acp.engine import AcpOptions, compress_range
 from engines.acp.ranges import Layout
 from engines.arguments import Refusal
 from engines.view import unpaired
-from tests.engines.desk import SUMMARY, Desk
+from tests.engines.desk import IMAGE, SUMMARY, Desk
 
 RANGE = {"startId": "m00002", "endId": "m00007", "summary": SUMMARY}
 LONG = SUMMARY * 20
@@ -206,3 +206,11 @@ def test_no_range_splits_a_pair_and_every_suggested_one_is_accepted(steps, choic
     layout = Layout(desk.turn, AcpOptions(**options))
     if ranges := [item for tier in (1, 2, 3) for item in layout.ranges(tier)]:
         assert desk.compress(*ranges[choice % len(ranges)].name.split("–")).startswith("Compressed")
+
+
+def test_screenshots_with_few_words_can_be_compressed():
+    desk = Desk()
+    for screen in range(12):
+        desk.say([{"type": "text", "text": f"Screen {screen}."}, IMAGE])
+    assert "m00002–m000" in desk.tool("acp_status")
+    assert desk.compress(2, 11).startswith("Compressed into b1")
