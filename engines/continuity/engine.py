@@ -24,7 +24,7 @@ GUIDANCE = files(__package__).joinpath("guidance.txt").read_text("utf-8").strip(
 
 
 class Compacting(Arguments):
-    example = '{"summary": "optional"}'
+    example = '{"summary": "…"}, or {} to have one written'
     summary: str = Field(default="", max_length=MAX_CHARACTERS)
 
 

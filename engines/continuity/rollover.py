@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field
 
 from engines.arguments import Arguments, Refusal, Words
-from engines.compaction import spared
+from engines.compaction import request, spared
 from engines.continuity.lineage import (
     MARK,
     ROLLOVER,
@@ -28,6 +28,7 @@ from engines.summary import excerpt, framed
 from engines.turn import Turn
 
 MAX_CHARACTERS = 32_768
+MAX_SHARE = 0.4  # of the room that the system prompt and tools leave
 
 
 class Naming(Arguments):
@@ -44,8 +45,8 @@ class Handoff(Arguments):
     # A misspelt `checkpointRef` must not become a fresh start.
     model_config = ConfigDict(extra="forbid")
     example = (
-        '{"handoff": "…", "checkpointRef": "optional", '
-        '"relatedFiles": [{"path": "…", "reason": "…"}]}'
+        '{"handoff": "…"}, and only if needed "checkpointRef": "cp-…" and '
+        '"relatedFiles": [{"path": "…", "reason": "…"}]'
     )
     handoff: Annotated[Words, Field(max_length=MAX_CHARACTERS)]
     checkpoint_ref: Words | None = None
@@ -75,7 +76,14 @@ def roll_over(
     target = _target(turn, lineage, asked.checkpoint_ref) if asked.checkpoint_ref else None
     start = target.stop if target else 0
     text = _text(turn, asked, trigger, lineage.current, target, stop)
-    if target and count_tokens(text) >= (target.discarded_tokens or 0):
+    # No later rewrite shortens a handoff, so one that filled the window would end the session.
+    size, most = count_tokens(text), int((turn.terms.window - turn.head_tokens) * MAX_SHARE)
+    if size > most:
+        raise Refusal(
+            f"the handoff takes {size:,} tokens with its header and files, and this window allows "
+            f"{most:,}. Shorten it: what you leave out can still be searched."
+        )
+    if target and size >= (target.discarded_tokens or 0):
         raise Refusal(
             f"returning to {target.ref} would discard {target.discarded_tokens:,} tokens, no more "
             "than the handoff adds. Carry on in this context."
@@ -119,7 +127,8 @@ def _text(
     target: Checkpoint | None,
     stop: int,
 ) -> str:
-    span = turn.branch.span(target.stop if target else 0, stop)
+    start, asked_at = target.stop if target else 0, request(turn.branch)
+    span = turn.branch.span(start, stop)
     lines = [
         f"You are the same agent, now in generation {previous + 1}: the rollover is done. You "
         f"wrote this handoff (b{turn.next_block}) in generation {previous}, and it stands for "
@@ -128,4 +137,9 @@ def _text(
         *(f"Related file: {file.path} ({file.reason})" for file in asked.related_files),
         "No file, commit, job or remote call was undone. Check their state before relying on it.",
     ]
+    if start < asked_at.stop < stop:
+        lines.append(
+            "The request repeated after this handoff is already under way: go on from the "
+            "handoff, and redo nothing."
+        )
     return framed("handoff", "\n".join(lines), asked.handoff)

@@ -26,7 +26,7 @@ from engines.summary import excerpt
 from engines.turn import Turn
 
 GUIDANCE = files(__package__).joinpath("guidance.txt").read_text("utf-8").strip()
-DASH = re.compile(r"[–-]|\bto\b|\.\.")
+DASH = re.compile(r"[–—-]|\bto\b|\.\.")
 CONTINUITY_HITS = 8
 HIT_TOKENS = 120
 LEAST_ROOM = 100
@@ -155,9 +155,15 @@ class Recall(Engine):
         if among and isinstance(item, Entry) and last is None and not ref.part:
             text = yield from around(reach, item, room)
         else:
-            characters, offset = self._options.page_characters, asked.offset or 0
             page = yield from read(
-                reach, ref, last, full=asked.full, offset=offset, characters=characters, tokens=room
+                reach,
+                ref,
+                last,
+                full=asked.full,
+                itself=not asked.full and bool(reach.session or absence(turn, item)),
+                offset=asked.offset or 0,
+                characters=self._options.page_characters,
+                tokens=room,
             )
             end = f"More follows: call again with offset {page.stop}." if page.more else "End."
             text = f"[{page.title}; from offset {page.offset}]\n{page.text}\n[{end}]"
@@ -216,5 +222,6 @@ def _spent(turn: Turn, result: str) -> str:
 def _no_match(turn: Turn, own: Reach, everything: bool) -> str:
     hidden = turn.view.plan or own.continued or any(absence(turn, e) for e in turn.branch.entries)
     if everything or hidden:
-        return "No match. Try fewer words, or other ones."
+        where = "" if everything else " in what has left the context"
+        return f"No match{where}. Try fewer words, or other ones."
     return "Nothing has been compressed yet: the whole conversation is in view."

@@ -37,11 +37,15 @@ def read(
     last: Ref | None = None,
     *,
     full: bool = False,
+    itself: bool = False,
     offset: int = 0,
     characters: int = PAGE_CHARACTERS,
     tokens: int | None = None,
 ) -> Steps[Page]:
-    """A message, one of its parts, a range up to `last`, or what a block stands for."""
+    """A message, one of its parts, a range up to `last`, or what a block stands for.
+
+    With `itself`, a block's own text comes first.
+    """
     item, wanted = find_item(reach, ref), offset + characters + 1
     if isinstance(item, Entry) and last is None:
         title, text = yield from _message(reach, item, ref.part)
@@ -51,7 +55,10 @@ def read(
             title = f"{ref} to {last}"
         else:
             assert isinstance(item, Block)
-            items, title = _inside(reach, item, full), f"{reach.name(item)}, {describe(item)}"
+            # A digest only repeats the messages, at length.
+            own = [item] if itself and item.kind != "digest" else []
+            items = [*own, *_inside(reach, item, full)]
+            title = f"{reach.name(item)}, {describe(item)}"
         title, text = f"{title}, {len(items)} items", (yield from _joined(reach, items, wanted))
     if offset and offset >= len(text):
         raise Refusal(f"offset {offset} is past the end; the text has {len(text)} characters.")

@@ -7,8 +7,9 @@ import pytest
 
 from storage.store import StoreError
 from tests.proxy.test_recall import read_file, use
-from tests.support.agent import STATUS_ERRORS
-from tests.support.script import Answer, Call, HttpError
+from tests.support.agent import ERRORS, STATUS_ERRORS
+from tests.support.script import Answer, Call, HttpError, Raw, Rejected
+from tests.support.upstream import EVENTS_TO_FIRST_CONTENT
 
 HANDOFF = "The survey is finished. Next: write the report."
 DAY = 86_400
@@ -133,6 +134,38 @@ async def test_a_fork_before_the_rollover_keeps_the_old_generation(proxy, upstre
     assert "secret_1" in upstream.requests[-1].text
 
 
+async def test_a_handoff_that_would_fill_the_window_is_refused(proxy, upstream):
+    agent = proxy.agent(headers={"X-Foldline-Window": "16000"})
+    await agent.work(2)
+    result = await use(agent, upstream, "context_rollover", handoff="Notes. " * 4000)
+    assert result.startswith("Refused: the handoff takes") and "Shorten it" in result
+    assert "secret_1\n" in upstream.requests[-1].text
+
+
+async def test_a_rollover_in_mid_task_says_that_the_request_is_under_way(proxy, upstream):
+    upstream.script = lambda request: roll() if "secret_3" in request.last.everything else None
+    agent = proxy.agent()
+    await agent.work(3, task="Pay the invoices.")
+    text = upstream.requests[-1].text
+    assert "already under way" in text and text.endswith("Pay the invoices.")
+    upstream.queue(roll())
+    await agent.say("Something new.")
+    assert "generation 3" in upstream.requests[-1].text
+    assert "already under way" not in upstream.requests[-1].text
+
+
+async def test_an_earlier_handoff_can_be_read_once_it_has_left_the_view(proxy, upstream):
+    agent = proxy.agent()
+    for handoff in ("The pin is 9981.", HANDOFF):
+        await agent.work(2)
+        upstream.queue(roll(handoff=handoff))
+        await agent.say("Next.")
+    assert "9981" not in upstream.requests[-1].text
+    page = await use(agent, upstream, "context_read", contextRef="b1")
+    assert page.index("The pin is 9981.") < page.index("secret_1")
+    assert HANDOFF not in await use(agent, upstream, "context_read", contextRef="b2")
+
+
 FILE = {"path": "a", "reason": "b"}
 REFUSALS = [
     ("checkpoint", {"name": " "}, "name: String should have at least 1"),
@@ -251,6 +284,43 @@ async def test_an_unknown_window_is_learned_from_an_overflow(start_proxy, upstre
     assert "Context notice" not in overflow.text and "secret_1\n" in overflow.text
 
 
+@pytest.mark.parametrize("begun", [False, True], ids=["before any byte", "in mid-reply"])
+async def test_an_overflow_is_retried_only_before_the_client_has_heard_anything(
+    proxy, upstream, protocol, begun
+):
+    def overflow(request):
+        dialect = upstream.dialects[protocol]
+        with pytest.raises(Rejected) as rejected:
+            dialect.overflow(request, request.tokens - 2000)
+        if not begun:
+            return rejected.value.error
+        whole = upstream.whole(request, dialect, Answer("Half of an answer"))
+        events = dialect.stream(request, whole)
+        sent = events.opening + events.content[: EVENTS_TO_FIRST_CONTENT[protocol]]
+        return Raw(b"".join([*sent, dialect.stream_error(rejected.value.error, whole, len(sent))]))
+
+    agent = proxy.agent(protocol)
+    await agent.work(10, size=8000)
+    earlier = len(upstream.requests)
+    upstream.queue(overflow, "It fits now.")
+    if begun:
+        with pytest.raises(ERRORS, match=r"context|too long"):
+            await agent.say("Go on.")
+        assert len(upstream.requests) == earlier + 1
+        assert not (await proxy.get("/status"))["sessions"][0]["rewrites"]
+    else:
+        assert (await agent.say("Go on.")).text == "It fits now."
+        refused, retried = upstream.requests[earlier:]
+        assert retried.tokens < refused.tokens - 2000 and retried.text.count("Go on.") == 1
+
+
+async def test_an_overflow_that_nothing_reduces_is_returned_without_a_retry(proxy, upstream):
+    upstream.window = 3000
+    with pytest.raises(STATUS_ERRORS, match="maximum context length is 3000"):
+        await proxy.agent(system="Follow the rules. " * 1000).say("Hello.")
+    assert len(upstream.requests) == 1
+
+
 async def test_other_sessions_need_the_operators_scope_and_the_same_credential(proxy, upstream):
     await proxy.restart(continuity={"search_sessions": True})
     await read_file(proxy.agent(), upstream, "port.txt", "The staging port is 58231.")
@@ -287,6 +357,12 @@ async def test_an_unrelated_request_after_a_gap_follows_a_handoff(
     assert re.fullmatch(r"<handoff>.*Trigger: pressure.*>\s*Plan my holiday\.", text, re.DOTALL)
     await agent.fork(-1).send()
     assert upstream.requests[-1].text == text and len(upstream.role_calls) == 2
+
+
+async def test_reasoning_left_in_the_text_reaches_neither_verdict_nor_handoff(proxy, upstream):
+    thought = "<think>There is 1 message, on 2 subjects.</think>\n"
+    await gated(proxy, upstream, thought + "0.1", handoff=thought + HANDOFF)
+    assert HANDOFF in upstream.requests[-1].text and "2 subjects" not in upstream.requests[-1].text
 
 
 @pytest.mark.parametrize(

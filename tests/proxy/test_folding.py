@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import pytest
 
+from engines.message import CHARACTERS_PER_TOKEN
 from tests.engines.fold.session import diligent
 from tests.support.agent import file_text
 from tests.support.script import Answer, Call, HttpError
@@ -168,7 +169,9 @@ async def test_a_fold_an_acp_block_and_a_nudge_share_one_request(start_proxy, up
     upstream.queue(*(Answer(calls=[Call("read", {"path": name})]) for name in ("a.py", "b.py")))
     await agent.say("Read two more.")
     await agent.answer(file_text(100, 26_000))
-    await agent.answer(file_text(101, (32_000 - upstream.requests[-1].tokens) * 4))
+    # Between the nudge, at 75% of the window, and the digest's rewrite at 80%.
+    room = 31_000 - upstream.requests[-1].tokens
+    await agent.answer(file_text(101, int(room * CHARACTERS_PER_TOKEN)))
     assert "[Context notice" in upstream.requests[-1].text
     assert CHECKPOINT in upstream.requests[-1].text
     assert SUMMARY in upstream.requests[-1].text

@@ -56,7 +56,7 @@ def test_a_block_opens_one_level_or_to_every_original_and_stays_folded():
     assert "--- m00003 tool read, 4000 characters ---" in level
     whole = "".join(pages(desk, "b2", full=True))
     assert all(message.text in whole for message in desk.branch.messages[1:11])
-    assert headings("".join(pages(desk, "b1")))[0] == "m00004"
+    assert headings("".join(pages(desk, "b1")))[:2] == ["b1", "m00004"]  # it has left the view
     assert len(desk.log.records) == length
 
 
