@@ -89,6 +89,8 @@ class _Worker:
         except RuntimeError:
             raise StoreError(f"The database {self._file.path} has been closed.") from None
 
+        timer: asyncio.TimerHandle
+
         def give_up() -> None:
             nonlocal timer
             if (left := self._patience(since)) > 0:
