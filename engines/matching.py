@@ -1,9 +1,10 @@
 """Finding a request's history in the log, and logging what is new.
 
 A message that is already logged adds nothing. An edited one followed by logged replies is a
-revision. Anything else starts a fork.
+revision, unless so much differs that it is another conversation. Anything else starts a fork.
 """
 
+import re
 from collections.abc import Sequence
 
 from engines.branch import Branch
@@ -14,6 +15,12 @@ from engines.records import Entry, Head, Record, Revision, Sequel, Version
 DISTINCTIVE_CHARACTERS = 40
 REVISION_CANDIDATES = 4
 REVISION_LOOKAHEAD = 24
+MOST_GAINS = 2  # within the lookahead
+PLACEHOLDER_TOKENS = 50
+OPENING_CHARACTERS = 64
+OMISSION = re.compile(
+    r"pruned|truncated|omitted|cleared|elided|masked|removed|compacted|\[(?:image|screenshot)", re.I
+)
 
 
 def match(
@@ -34,7 +41,7 @@ def match(
         if entry is None:
             forks = parent in log.children
             entry = _append(log, entries[-1] if entries else None, message, now, relayed)
-            if forks and (last := _last_shared(log, messages[position + 1 :])):
+            if forks and (last := _last_shared(log, messages, position + 1)):
                 log.add(Sequel(entry.number, last.number))
         elif not relayed:
             _revise(log, entry, message)
@@ -107,8 +114,10 @@ def _keep(log: Log, message: Message) -> Version:
 
 
 def _words(message: Message) -> bytes:
-    spoken = message.role in ("user", "system")
-    return fingerprint(message.prose.encode())[:8] if spoken else b""
+    if message.role in ("user", "system"):
+        return fingerprint(message.prose.encode())[:8]
+    first = next((part.text for part in message.parts if part.kind != "reasoning"), "")
+    return fingerprint(first[:OPENING_CHARACTERS].encode())[:8]
 
 
 def _revise(log: Log, entry: Entry, message: Message) -> None:
@@ -122,11 +131,15 @@ def _revise(log: Log, entry: Entry, message: Message) -> None:
 
 
 def _gains(current: Version, message: Message) -> bool:
-    # Clients put a short placeholder where they drop a screenshot or prune a result.
-    shed_image = current.tokens - message.tokens > 1000 and len(message.prose) < 1000
-    if current.words != _words(message) and not shed_image:
-        return True
-    return message.tokens > 50 and message.tokens > current.tokens * 0.9
+    """False where the client has only left something out, such as a screenshot or a result."""
+    shed, same_words = current.tokens - message.tokens, current.words == _words(message)
+    shorter, tiny = shed >= current.tokens * 0.1, message.tokens <= PLACEHOLDER_TOKENS
+    if message.role in ("user", "system"):
+        shed_image = shed > 1000 and len(message.prose) < 1000
+        return not ((same_words or shed_image) and (shorter or tiny))
+    if (shorter and same_words) or (tiny and shed >= message.tokens):
+        return False
+    return not ((shorter or tiny) and OMISSION.search(message.text))
 
 
 def _revised(log: Log, parent: int, messages: list[Message], position: int) -> Entry | None:
@@ -136,29 +149,42 @@ def _revised(log: Log, parent: int, messages: list[Message], position: int) -> E
 
 
 def _lines_up(log: Log, entry: Entry, messages: Sequence[Message]) -> bool:
-    reworded, agreed = False, 0
+    found = reworded = diverged = False
+    agreed = gains = 0
     for index, message in enumerate(messages):
         if index:
             later = log.children.get(entry.number)
             if not later:
-                return False
+                break
             entry = log.child(entry.number, message.key) or later[-1]
         if (entry.role, entry.call_ids) != (message.role, message.call_ids):
-            return False
+            break
         version = log.version(entry)
         if version.key != message.key:
-            reworded |= message.role != "tool" and _gains(version, message)
+            gained = _gains(version, message)
+            reworded |= gained and message.role != "tool"
+            diverged |= found and message.role == "assistant"
+            gains += gained
         elif message.role == "assistant":
+            if gains > MOST_GAINS and not diverged:
+                return False  # the same steps with other findings, as in a second run of a task
             agreed += 1
-            if not reworded or distinctive(message) or agreed >= 3:
-                return True
-    return False
+            found |= not reworded or distinctive(message) or agreed >= 3
+    return found
 
 
-def _last_shared(log: Log, messages: Sequence[Message]) -> Entry | None:
-    """The newest logged reply that a new branch repeats, as a compacting client's tail does."""
-    replies = {(message.key, message.call_ids) for message in messages if distinctive(message)}
-    if not replies:
-        return None
-    entries = reversed(log.entries.values())
-    return next((e for e in entries if (e.version.key, e.call_ids) in replies), None)
+def _last_shared(log: Log, messages: Sequence[Message], start: int) -> Entry | None:
+    """The newest logged reply that a new branch has moved, as a compacting client does its tail."""
+    replies = {
+        (messages[at].key, messages[at].call_ids): at
+        for at in range(start, len(messages))
+        if distinctive(messages[at])
+    }
+    for entry in reversed(log.entries.values()) if replies else ():
+        at = replies.get((entry.version.key, entry.call_ids), entry.position)
+        if at != entry.position and (
+            entry.number not in log.children
+            or all(log.child(entry.number, after.key) for after in messages[at + 1 : at + 2])
+        ):
+            return entry
+    return None
