@@ -54,7 +54,7 @@ async def delete(services: Services, wanted: str) -> Changed:
 async def _commit(
     services: Services, wanted: str, branch: str, change: Callable[[Turn], str], *, whole: bool
 ) -> Changed:
-    async with opened(services, wanted) as stored:
+    async with opened(services, wanted, branch, lambda _: whole) as stored:
         session = stored.session
         for _ in range(RACES):
             turn = await stored.turn(stored.tip(branch), whole=whole)

@@ -11,13 +11,12 @@ from engines.records import Entry, Exchange, Head, Note, Record, Revision, Round
 from engines.refs import Ref
 from proxy.admin.figures import session_figures
 from proxy.admin.inspection import view_items
-from proxy.admin.stored import opened
+from proxy.admin.stored import BATCH, opened
 from proxy.admin.wording import visible
 from proxy.errors import Refused
 from proxy.services import Services
 
 MEDIA_TYPES = {"markdown": "text/markdown", "jsonl": "application/jsonl"}
-BATCH = 500
 OPENING = """\
 # Session {id}
 

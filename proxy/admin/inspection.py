@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 from engines.continuity.lineage import MARK
 from engines.continuity.status import ContinuityStatus, continuity_status
 from engines.fold.state import FoldStatus, fold_status
+from engines.log import Log
 from engines.message import Message, count_tokens
 from engines.records import Block
 from engines.refs import Ref
@@ -79,7 +80,7 @@ async def describe(
     listing, inspection = await find_session(services.store, wanted), None
     id = listing.identity.id
     if with_text and listing.tip:
-        async with opened(services, id) as stored:
+        async with opened(services, id, branch, has_checkpoints) as stored:
             inspection = await _inspect(stored, await stored.current(branch))
     happened = await activity(services.store, id, events)
     return Description(session_figures(listing), happened, inspection)
@@ -96,8 +97,12 @@ async def _inspect(stored: Stored, turn: Turn) -> Inspection:
     )
 
 
+def has_checkpoints(log: Log) -> bool:
+    return MARK in log.notes
+
+
 async def continuity(stored: Stored, turn: Turn) -> ContinuityStatus:
-    if MARK in turn.log.notes:  # a checkpoint is measured under the plan of its own time
+    if has_checkpoints(turn.log):  # a checkpoint is measured under the plan of its own time
         turn = await stored.turn(turn.branch.tip.number, whole=True)
     return continuity_status(turn, stored.services.settings.continuity)
 

@@ -8,6 +8,7 @@ from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from engines.fold.state import fold_status
+from engines.log import Log
 from proxy.admin import chart, figures, inspection, reading, wording
 from proxy.admin.api import download
 from proxy.admin.gate import Gate, number
@@ -94,9 +95,13 @@ class Pages:
         return response
 
     async def _tab(self, request: web.Request, id: str, tab: str) -> dict[str, Any]:
-        offset = number(request, "offset", 0)
-        async with opened(self._services, id) as stored:
-            turn = await stored.current(request.query.get("branch", ""))
+        offset, branch = number(request, "offset", 0), request.query.get("branch", "")
+
+        def needs_whole(log: Log) -> bool:
+            return tab == "branches" and inspection.has_checkpoints(log)
+
+        async with opened(self._services, id, branch, needs_whole) as stored:
+            turn = await stored.current(branch)
             if tab == "view":
                 system = [inspection.item("", message) for message in await stored.system()]
                 items = [*system, *inspection.view_items(turn)]

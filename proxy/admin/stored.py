@@ -1,9 +1,10 @@
 """A stored session, opened so that engines can read it as they would a request."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from engines.log import Log
 from engines.message import Message
 from engines.records import Block, Entry
 from engines.refs import Ref, parse_ref
@@ -18,12 +19,15 @@ from proxy.services import Services
 from proxy.session import Session
 from storage.store import Listing
 
+BATCH = 500
+
 
 @dataclass(slots=True)
 class Stored:
     services: Services
     listing: Listing
     session: Session
+    ahead: dict[bytes, Message] = field(default_factory=dict)
 
     def find(self, text: str) -> tuple[Ref, Entry | Block]:
         log, ref = self.session.log, parse_ref(text)
@@ -56,10 +60,20 @@ class Stored:
         return await self.turn(tip)
 
     async def messages(self, contents: Sequence[bytes]) -> list[Message]:
-        found = await originals(self.session, contents)
-        if not found.keys() >= set(contents):
+        missing = [content for content in contents if content not in self.ahead]
+        found = await originals(self.session, missing)
+        if not found.keys() >= set(missing):
             raise Refused(404, "no_session", f"{self.session.id} has just been deleted.")
-        return [found[content] for content in contents]
+        return [found.get(content) or self.ahead[content] for content in contents]
+
+    async def read_ahead(self, branch: str) -> None:
+        """Read all of a branch without the lock, so that its agent does not wait for that."""
+        log = self.session.log
+        async with self.session.lock:
+            contents = [log.version(entry).content for entry in log.path(self.tip(branch))]
+        for start in range(0, len(contents), BATCH):
+            self.ahead |= await originals(self.session, contents[start : start + BATCH])
+        self.listing = await find_session(self.services.store, self.session.id)
 
     async def system(self) -> list[Message]:
         heads = self.session.log.heads
@@ -99,10 +113,18 @@ class Stored:
 
 
 @asynccontextmanager
-async def opened(services: Services, wanted: str) -> AsyncIterator[Stored]:
+async def opened(
+    services: Services,
+    wanted: str,
+    branch: str = "",
+    needs_whole: Callable[[Log], bool] = lambda _: False,
+) -> AsyncIterator[Stored]:
     """The session's lock is held throughout, so its agent waits."""
     listing = await find_session(services.store, wanted)
     session = await services.sessions.open(listing.identity)
     with services.sessions.using(session):
+        stored = Stored(services, listing, session)
+        if needs_whole(session.log):
+            await stored.read_ahead(branch)
         async with session.lock:
-            yield Stored(services, listing, session)
+            yield stored

@@ -1,3 +1,4 @@
+import asyncio
 import json
 from pathlib import Path
 
@@ -226,3 +227,26 @@ async def test_deleting_a_session_leaves_none_of_its_text(start_proxy, tmp_path)
     assert [session["name"] for session in (await proxy.get("/status"))["sessions"]] == ["other"]
     assert not (await proxy.get("/admin/search?q=walrus"))["hits"]
     assert all(b"walrus" not in file.read_bytes() for file in Path(tmp_path).glob("own.db*"))
+
+
+@pytest.mark.parametrize("path", ["/status/task", "/ui/sessions/task?tab=branches", "compress"])
+async def test_a_whole_branch_is_read_while_its_agent_goes_on(
+    start_proxy, upstream, monkeypatch, path
+):
+    proxy = await start_proxy(engines=["digest", "continuity"])
+    agent = await worked(proxy)
+    await rolled_over(upstream, agent)
+    store, read, turns = proxy.server.store, proxy.server.store.originals, []
+
+    async def originals(session, contents):
+        if len(contents) > 10 and not turns:
+            turns.append(await asyncio.wait_for(agent.say("Meanwhile."), 20))
+        return await read(session, contents)
+
+    monkeypatch.setattr(store, "originals", originals)
+    if path == "compress":
+        asked = {"from": "m00002", "to": "m00005", "summary": SUMMARY}
+        assert (await visit(proxy, f"{SESSION}/compress", "POST", json=asked)).status == 422
+    else:
+        assert "before the dig" in (await visit(proxy, path)).text
+    assert len(turns) == 1
