@@ -23,6 +23,7 @@ from engines.suite import ENGINE_NAMES, EngineName, EngineOptions
 
 MIN_WINDOW = 1000
 RESERVED = ("v1", "ui", "admin", "status", "metrics", "healthz")
+ENDPOINT = re.compile(r"/(chat/completions|messages|responses)$")
 
 
 class ConfigError(Exception):
@@ -45,7 +46,10 @@ def _base_url(url: str) -> str:
         raise ValueError("needs an http:// or https:// URL, such as https://api.deepseek.com")
     if parts.username or parts.password or parts.fragment:
         raise ValueError("cannot hold a user, password or fragment; the agent sends its own key")
-    return parts._replace(path=parts.path.rstrip("/")).geturl()
+    path = parts.path.rstrip("/")
+    if ending := ENDPOINT.search(path):
+        raise ValueError(f"needs the base URL, without {ending[0]}")
+    return parts._replace(path=path).geturl()
 
 
 def _route_name(name: str) -> str:
@@ -134,17 +138,23 @@ def load(file: Path | None = None, **flags: object) -> Settings:
         raise ConfigError(f"A FOLDLINE_* variable needs JSON: {error}") from None
     given = {name: value for name, value in flags.items() if value is not None}
     try:
-        settings = Settings.model_validate(
-            merged(_read(file) if file else {}, environment) | given
-        )
+        settings = Settings.model_validate(merged(_read(file) if file else {}, environment) | given)
     except ValidationError as error:
         raise ConfigError("\n".join(map(_explain, error.errors()))) from None
+    for url in filter(None, (settings.upstream, *settings.upstreams.values())):
+        parts, here = urlsplit(url), settings.host.replace("0.0.0.0", "127.0.0.1")
+        if parts.port == settings.port and _numeric(parts.hostname or "") == _numeric(here):
+            raise ConfigError(f"The upstream {url} is foldline itself. Give the provider's URL.")
     roles = settings.roles
     if roles.upstream and not roles.model:
         raise ConfigError("roles.upstream needs roles.model as well.")
     if roles.key_env and not os.environ.get(roles.key_env):
         raise ConfigError(f"roles.key_env names {roles.key_env}, which is not set.")
     return settings
+
+
+def _numeric(host: str) -> str:
+    return "127.0.0.1" if host == "localhost" else host
 
 
 class _Loader(yaml.SafeLoader):

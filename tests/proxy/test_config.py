@@ -53,6 +53,8 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
         (b"engines: digets", "engines.*digest, fold, acp, continuity, or none"),
         (b"upstream: api.deepseek.com", "upstream: needs an http"),
         (b"upstreams: {status: 'http://h'}", "upstreams.status"),
+        (b"upstream: http://h/v1/chat/completions", "base URL, without /chat/completions"),
+        (b"upstream: http://localhost:8787/v1", "is foldline itself"),
         (b"window: 200k", "window.*integer"),
         (b"port: 1\nport: 2", "port is set twice"),
         (b"- port", "needs lines such as"),
