@@ -28,6 +28,11 @@ def listed(reply: object, model: str) -> ModelOptions:
     return ModelOptions(window=window, **_prices(mapping(found.get("pricing"))))
 
 
+def loads_on_demand(running: object) -> bool:
+    """From Ollama's `/api/ps`, which lists only the models that are in memory."""
+    return isinstance(mapping(running).get("models"), list)
+
+
 def one_slot(properties: object) -> bool:
     """From llama.cpp's `/props`."""
     return mapping(properties).get("total_slots") == 1

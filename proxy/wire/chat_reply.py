@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from engines.message import Message
 from engines.prices import Usage
-from proxy.wire.joining import Joiner
+from proxy.wire.content import as_items, is_text, items_of, text_of
+from proxy.wire.joining import Joiner, openai_status
 from proxy.wire.protocol import Envelope, Failure, Round, Unreadable
 from proxy.wire.sse import Event, encode
 from proxy.wire.values import Json, dumps, load_object, mapping, number, objects, string
@@ -22,11 +23,11 @@ class _Call:
     arguments: list[str] = field(default_factory=list)
     shown: int | None = None  # its index for the client, once it is known to be the client's
 
-    def ends_before(self, next_id: object, whole: bool) -> bool:
-        """Some servers give all calls one index, or none, and some of those give no ids."""
+    def ends_before(self, next_id: object, name: object, arguments: object) -> bool:
+        """Servers may give all calls one index or none, and give no ids or one to each piece."""
         if next_id:
-            return self.value.get("id") not in (None, next_id)
-        return whole and bool(self.arguments) and not self.value.get("id")
+            return self.value.get("id") not in (None, next_id) and bool(name or not arguments)
+        return bool(name and arguments and self.arguments) and not self.value.get("id")
 
     def whole(self) -> Json:
         if "custom" in self.value:
@@ -74,8 +75,7 @@ class ChatReply(Joiner):
     def _take(self, chunk: Json, raw: bytes) -> bytes:
         draft = self._draft
         if error := chunk.get("error"):
-            status = number(mapping(error).get("code"))
-            self._failure = Failure(status if 400 <= status < 600 else 502, dumps(chunk))
+            self._failure = Failure(openai_status(mapping(error)), dumps(chunk))
             self.ended = True
             return b""
         if not (self._head and self._started) and chunk.get("id"):
@@ -102,6 +102,9 @@ class ChatReply(Joiner):
         for name, value in delta.items():
             if name in TEXTS and isinstance(value, str):
                 draft.texts.setdefault(name, []).append(value)
+            elif name == "content" and value:  # Mistral streams a list of typed items
+                pieces = (text_of(item) for item in items_of(value) if is_text(item))
+                draft.texts.setdefault(name, []).extend(pieces)
             elif name == "reasoning_details":
                 _add_details(draft.details, objects(value))
             if value and name not in ("role", "tool_calls"):
@@ -135,12 +138,12 @@ class ChatReply(Joiner):
         function = mapping(part.get("function") or part.get("custom"))
         name, arguments = function.get("name"), function.get("arguments", function.get("input"))
         call = draft.indexed.get(index)
-        if call is None or call.ends_before(part.get("id"), bool(name and arguments)):
+        if call is None or call.ends_before(part.get("id"), name, arguments):
             call = draft.indexed[index] = _Call()
             draft.calls.append(call)
         if name and name != call.name:
             call.name += string(name)
-        if arguments:
+        if arguments or arguments == {}:
             call.arguments.append(string(arguments))
         call.value.update({k: v for k, v in part.items() if v and k not in ("index", "function")})
         if call.shown is not None:
@@ -182,13 +185,16 @@ class ChatReply(Joiner):
         return Round(self._described, usage, truncated=draft.finish == "length")
 
     def _joined(self) -> Json:
-        joined = dict(self._messages[-1])
+        whole = dict(self._messages[-1])
         for name in TEXTS:
-            if text := "".join(string(message.get(name)) for message in self._messages):
-                joined[name] = text
-        calls = objects(joined.pop("tool_calls", None))
+            values = [message[name] for message in self._messages if message.get(name)]
+            if any(isinstance(value, list) for value in values):
+                whole[name] = [item for value in values for item in as_items(value)]
+            elif values:
+                whole[name] = "".join(map(string, values))
+        calls = objects(whole.pop("tool_calls", None))
         shown = [c for c in calls if _name(c) not in self.hidden]
-        return {**joined, "tool_calls": shown} if shown else joined
+        return {**whole, "tool_calls": shown} if shown else whole
 
     def received(self) -> list[Message]:
         return self._described if self._untouched else [self._write(self._joined())]

@@ -79,12 +79,13 @@ def edited_result(
     return said + list(edited(others, texts, kind, first + 1))
 
 
+def as_items(content: Any, kind: str = "text") -> list[Any]:
+    return content if isinstance(content, list) else [text_item(string(content), kind)]
+
+
 def joined(first: Any, second: Any, kind: str = "text") -> Any:
     if not first or not second:
         return first or second
     if isinstance(first, list) or isinstance(second, list):
-        sides = (
-            s if isinstance(s, list) else [text_item(string(s), kind)] for s in (first, second)
-        )
-        return [item for side in sides for item in side]
+        return as_items(first, kind) + as_items(second, kind)
     return f"{string(first)}\n\n{string(second)}"

@@ -1,14 +1,35 @@
 """What joining rounds into one response takes on every protocol."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Callable
 
 from engines.message import Message
 from proxy.wire.protocol import Envelope, Failure, Reply, Round, Unreadable
 from proxy.wire.sse import Event
-from proxy.wire.values import Json, load_object, mapping, string
+from proxy.wire.values import Json, load_object, mapping, number, string
 
 ERROR_CHARACTERS = 2000
+HALF = re.compile(rb"\\u[dD][89a-fA-F]")
+# An escaped backslash, a string's last half of a surrogate pair, or a string's first half.
+HALVES = re.compile(rb'\\\\|(\\u[dD][89abAB]..)(?=")|(?<=")(\\u[dD][c-fC-F]..)')
+STATUSES = {
+    "context_length_exceeded": 400,
+    "rate_limit_exceeded": 429,
+    "insufficient_quota": 429,
+    "usage_limit_reached": 429,
+    "server_error": 500,
+    "server_is_overloaded": 503,
+}
+
+
+def openai_status(error: Json) -> int:
+    """The HTTP status that an error inside a stream stands for."""
+    if 400 <= (status := number(error.get("code"))) < 600:
+        return status
+    code = string(error.get("code"))
+    invalid = code.startswith("invalid") or error.get("type") == "invalid_request_error"
+    return STATUSES.get(code, 400 if invalid else 502)
 
 
 class Joiner(Reply):
@@ -28,6 +49,7 @@ class Joiner(Reply):
         self._unsent_opening = b""  # of the last round
         self._failure: Failure | None = None
         self._body = b""  # of the last round that came whole
+        self._half = b""  # of a character that the next event completes
 
     @abstractmethod
     def _take(self, value: Json, raw: bytes) -> bytes:
@@ -40,11 +62,30 @@ class Joiner(Reply):
     def feed(self, event: Event) -> bytes:
         if not event.data:
             return event.raw if self._started else b""
+        if HALF.search(event.data):
+            event = self._whole_characters(event)
         try:
             value = load_object(event.data)
         except Unreadable:
             return self._unread(event)
         return self._take(value, event.raw)
+
+    def _whole_characters(self, event: Event) -> Event:
+        """Some servers cut their deltas inside an emoji. Its first half waits for the second."""
+        earlier = self._half
+
+        def moved(found: re.Match[bytes]) -> bytes:
+            if found[1]:
+                self._half = found[1]
+                return b""
+            if found[2]:
+                half, self._half = self._half, b""
+                return half + found[2]
+            return found[0]
+
+        raw = HALVES.sub(moved, event.raw)
+        self._half = earlier
+        return Event(raw, HALVES.sub(moved, event.data))
 
     def _unread(self, event: Event) -> bytes:
         return self._open(event.raw)

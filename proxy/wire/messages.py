@@ -84,6 +84,13 @@ class Messages(Wire):
         )
         return replace(envelope, cache_seconds=min(marks.head_of(envelope).lifetimes, default=0))
 
+    def with_history(self, envelope: Envelope, history: Sequence[Message]) -> Envelope:
+        if marks.head_of(envelope).lifetimes:
+            return envelope
+        lifetime = marks.longest_lifetime(history)
+        same = lifetime == envelope.cache_seconds
+        return envelope if same else replace(envelope, cache_seconds=lifetime)
+
     def user(self, text: str) -> Message:
         return self._write({"role": "user", "content": text})
 
@@ -208,8 +215,8 @@ def _bypass(fields: Fields) -> str:
 def _guided(envelope: Envelope, guidance: str) -> bytes:
     block, head = text_item(guidance), marks.head_of(envelope)
     # Without a mark at its end, the system prompt would be written again at every rewrite.
-    if not head.system and 0 < len(head.lifetimes) < marks.MAX_MARKS - 1:
-        block[MARK] = marks.mark_for((head.tools or head.automatic)[-1])
+    if not head.system and envelope.cache_seconds and len(head.lifetimes) < marks.MAX_MARKS - 1:
+        block[MARK] = marks.mark_for(head.tools[-1] if head.tools else envelope.cache_seconds)
     prompt = envelope.fields.get("system", b"")
     if prompt.startswith(b'"') and prompt != b'""':
         prompt = b'[{"type":"text","text":%b}]' % prompt

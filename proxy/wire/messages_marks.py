@@ -54,7 +54,7 @@ def lifetimes(blocks: object) -> Iterator[int]:
                 yield LONG if mapping(mark).get("ttl") == "1h" else SHORT
 
 
-def mark_for(lifetime: int) -> Json:
+def mark_for(lifetime: float) -> Json:
     return {"type": "ephemeral", "ttl": "1h"} if lifetime == LONG else {"type": "ephemeral"}
 
 
@@ -65,6 +65,12 @@ def head_of(envelope: Envelope) -> Head:
     for message in envelope.leading:
         system += _message_lifetimes(message)
     return Head(_field_lifetimes(fields.get("tools", b"[]")), system, automatic)
+
+
+def longest_lifetime(history: Sequence[Message]) -> int:
+    """Of the marks near a history's two ends, where clients put them; 0 if there are none."""
+    ends = (*history[:MAX_MARKS], *history[-2 * MAX_MARKS :])
+    return max((seconds for message in ends for seconds in _message_lifetimes(message)), default=0)
 
 
 def place(head: Head, view: Sequence[Message]) -> list[bytes]:

@@ -124,6 +124,10 @@ class Wire(ABC):
     def envelope(self, fields: Fields, leading: Sequence[Message]) -> Envelope:
         """Raises `Unreadable`. Called only when the fields or leading messages have changed."""
 
+    def with_history(self, envelope: Envelope, history: Sequence[Message]) -> Envelope:
+        """The envelope with what only the messages say of the cache; itself if that is nothing."""
+        return envelope
+
     @abstractmethod
     def user(self, text: str) -> Message: ...
 

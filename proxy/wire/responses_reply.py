@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from engines.message import Message
 from engines.prices import Usage
-from proxy.wire.joining import Joiner
+from proxy.wire.joining import Joiner, openai_status
 from proxy.wire.protocol import Envelope, Failure, Round, Unreadable
 from proxy.wire.sse import Event, named
 from proxy.wire.values import Json, dumps, field_of, load_object, mapping, number, objects, string
@@ -13,14 +13,6 @@ from proxy.wire.values import Json, dumps, field_of, load_object, mapping, numbe
 ADDED, DONE = "response.output_item.added", "response.output_item.done"
 OPENINGS = ("response.created", "response.queued", "response.in_progress")
 ENDINGS = ("response.completed", "response.incomplete", "response.done")
-STATUSES = {
-    "context_length_exceeded": 400,
-    "rate_limit_exceeded": 429,
-    "insufficient_quota": 429,
-    "usage_limit_reached": 429,
-    "server_error": 500,
-    "server_is_overloaded": 503,
-}
 
 
 @dataclass(slots=True)
@@ -150,8 +142,7 @@ class ResponsesReply(Joiner):
     def _failed(self, holder: Json) -> Failure:
         error = mapping(holder.get("error")) or holder
         code, message = string(error.get("code")), string(error.get("message"))
-        invalid = code.startswith("invalid") or error.get("type") == "invalid_request_error"
-        status = STATUSES.get(code, 400 if invalid else 502)
+        status = openai_status(error)
         return Failure(status, self._error(status, message or "The response failed.", code))
 
     def load(self, body: bytes) -> None:

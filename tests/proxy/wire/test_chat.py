@@ -40,6 +40,13 @@ CALLS = {
         piece(None, "}", index=0),
         piece(None, "}", index=1),
     ],
+    "an-id-for-each-piece": [
+        piece(OURS, "{", index=0, id="a"),
+        piece(None, "}", index=0, id="b"),
+        piece("read", "{", index=1, id="c"),
+        piece(None, "}", index=1, id="d"),
+    ],
+    "arguments-as-objects": [piece(OURS, {}, index=0, id="a"), piece("read", {}, index=1, id="b")],
     "no-index": [piece(OURS, "{}", id="a"), piece("read", "{}", id="b")],
     "one-index-no-ids": [piece(OURS, "{}", index=0, id=""), piece("read", "{}", index=0, id="")],
 }
