@@ -8,18 +8,28 @@ SMALLEST_CHECKPOINT = 300
 
 
 class FoldOptions(Options):
-    share: float = Field(0.36, gt=0, le=1, description="Of rewrites, how many get a fold.")
-    lead_turns: int = Field(8, ge=0, description="Start this many requests before a rewrite.")
+    share: float = Field(default=0.36, gt=0, le=1, description="Of rewrites, how many get a fold.")
+    lead_turns: int = Field(
+        default=8, ge=0, description="Start this many requests before a rewrite."
+    )
     trigger_tokens: int | None = Field(
-        None, gt=0, description="Fold after this many new tokens, in place of the scheduler."
+        default=None,
+        gt=0,
+        description="Fold after this many new tokens, in place of the scheduler.",
     )
-    keep_tokens: int = Field(2000, ge=0, description="The newest tokens, which a fold leaves.")
+    keep_tokens: int = Field(
+        default=2000, ge=0, description="The newest tokens, which a fold leaves."
+    )
     checkpoint_tokens: int = Field(
-        3000, ge=SMALLEST_CHECKPOINT, description="The most that a checkpoint takes."
+        default=3000, ge=SMALLEST_CHECKPOINT, description="The most that a checkpoint takes."
     )
-    requests: int = Field(4, ge=1, le=16, description="Carriers written in one fold, at most.")
-    seconds: float = Field(120.0, gt=0, description="How long to wait for one role call.")
-    workspace_root: str = Field("", description="Files under this folder are named from it.")
+    requests: int = Field(
+        default=4, ge=1, le=16, description="Carriers written in one fold, at most."
+    )
+    seconds: float = Field(default=120.0, gt=0, description="How long to wait for one role call.")
+    workspace_root: str = Field(
+        default="", description="Files under this folder are named from it."
+    )
 
     def tail(self, window: int) -> int:
         return min(self.keep_tokens, window // 6)
