@@ -73,6 +73,7 @@ async def run(kills, seed, postgres=None):
                     )
                 await _disturb(evidence, servers, kills, lambda: _outage(db, postgres))
                 trials.calm = True
+            await trials.close([server.url for server in servers])
         evidence.refused, evidence.output = upstream.received.reasons(), output.read_text()
         await _collect(evidence, db)
         return evidence
@@ -200,7 +201,7 @@ def repeated_requests(evidence):
     views = defaultdict(list)
     for sight in evidence.trials.sights:
         if sight.view and not any(start <= sight.time <= end for start, end in evidence.outages):
-            views[sight.trial, sight.step, sight.view[0]].append(sight)
+            views[sight.trial, sight.step, sight.rounds, sight.view[0]].append(sight)
     return [sights for sights in views.values() if len(sights) > 1]
 
 

@@ -35,6 +35,7 @@ class Sight:
     time: float
     key: str
     trials: set[int]  # whose tags it holds
+    rounds: int  # hidden ones that earlier tries began, each of which may commit a rewrite
     view: tuple[bool, bytes] | None  # whether it follows an effect, and its hash, if comparable
 
 
@@ -49,6 +50,7 @@ class Trial:
     sent: list = field(default_factory=list)  # each message, as it was first sent
     refs: set = field(default_factory=set)  # each ref shown, and the steps named beside it
     confirmed: set[int] = field(default_factory=set)  # steps whose effect the model was told of
+    rounds: Counter = field(default_factory=Counter)  # by step
     wrong_replies: list[str] = field(default_factory=list)
 
 
@@ -65,6 +67,11 @@ class Trials:
             trial = self._open()
             roams = self._chance.random() < 0.5
             await self._converse(trial, urls if roams else [self._chance.choice(urls)], balanced)
+
+    async def close(self, urls):
+        """One more turn each: what a kill catches unwritten is only safe once it is resent."""
+        for trial in self.all:
+            await self._converse(trial, urls, False, [STEPS + 1])
 
     def _open(self):
         number = len(self.all)
@@ -84,9 +91,9 @@ class Trials:
         self.all.append(Trial(number, agent, continuity))
         return self.all[-1]
 
-    async def _converse(self, trial, urls, balanced):
+    async def _converse(self, trial, urls, balanced, steps=range(1, STEPS + 1)):
         agent, results = trial.agent, {}
-        for step in range(1, STEPS + 1):
+        for step in steps:
             tag = f"s{trial.number}t{step}"
             trial.sent += agent.history[len(trial.sent) :]
             tried = urls if balanced else [self._chance.choice(urls)]
@@ -134,12 +141,13 @@ class Trials:
         number, step = map(int, request.headers["X-Trial"].split())
         trial, tag, text = self.all[number], f"s{number}t{step}", request.text
         key = request.headers.get("x-api-key") or request.headers["authorization"].split()[-1]
-        sight = Sight(number, step, time.time(), key, {int(n) for n, _ in TAG.findall(text)}, None)
+        owners = {int(n) for n, _ in TAG.findall(text)}
+        sight = Sight(number, step, time.time(), key, owners, trial.rounds[step], None)
         self.sights.append(sight)
         for line in text.splitlines():
             refs = REF.findall(line)
-            steps = frozenset(int(t) for _, t in TAG.findall(line) if len(refs) == 1)
-            trial.refs.update((ref, steps) for ref in refs)
+            named = frozenset(int(t) for _, t in TAG.findall(line) if len(refs) == 1)
+            trial.refs.update((ref, named) for ref in refs)
         if request.role:
             body = {"messages": [{"content": request.last.text}]}
             return self._upset(Answer(roles.reply(request.role, body, "The files hold checks.")))
@@ -155,7 +163,9 @@ class Trials:
         for call in calls:
             call.id = f"h_{tag}_{next(self._ids)}"
         if calls and self._deed(trial, step) != "mixed":
-            return self._upset(Answer(calls=calls))
+            answer = self._upset(Answer(calls=calls))
+            trial.rounds[step] += isinstance(answer, Answer) and not answer.breaks
+            return answer
         calls += [Call(name, {"path": f"src/{tag}.py"}) for name in _reads(step)]
         return self._upset(Answer(_prose(tag), calls))
 

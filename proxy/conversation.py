@@ -1,5 +1,6 @@
 """One request's dealings with its session: matching, running engines, and committing."""
 
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -33,6 +34,8 @@ RACES = 5
 TOOLLESS_SIDES = 3
 EXCERPT_CHARACTERS = 60
 GAUGE_REPORTS = 16
+REF = re.compile(r"m\d{5,}")
+NO_REFS = "The log cannot be written just now, so this is unavailable. Carry on without it."
 UNASKED_TOKENS = 1500  # below this, a request is not altered merely to learn its usage
 
 
@@ -311,6 +314,9 @@ class Conversation:
                 self._rewind(length)
                 self.note_fault("engine", f"{call.name}: {type(error).__name__}", error)
                 texts.append(f"{call.name} failed and changed nothing. Carry on without it.")
+        if not turn.durable:
+            unstored = self.session.unstored
+            texts = [text if unstored.isdisjoint(REF.findall(text)) else NO_REFS for text in texts]
         results = self.inbound.body.wire.results(list(zip(calls, texts, strict=True)))
         return [message.owned() for message in results]
 

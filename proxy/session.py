@@ -63,6 +63,12 @@ class Session:
         return self.log.decided > self._stamp.length
 
     @property
+    def unstored(self) -> set[str]:
+        """The refs that another process, or a restart, may yet give to other messages."""
+        new = self.log.records[self._stamp.length :]
+        return {str(Ref("m", record.number)) for record in new if isinstance(record, Entry)}
+
+    @property
     def size(self) -> int:
         count, weight = self._weighed
         weight += sum(map(_weight, self.log.records[count:]))

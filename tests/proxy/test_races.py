@@ -250,3 +250,14 @@ async def test_a_restarted_process_counts_tokens_as_the_upstream_did(start_proxy
     await proxy.restart()
     await agent.say("By an estimate alone, the window is now nearly full.")
     assert upstream.requests[-1].history[1:] == agent.history[:-1]
+
+
+async def test_no_tool_shows_a_ref_that_is_not_stored(proxy, agent, upstream):
+    async def down(batch):
+        raise StoreError("down")
+
+    for append, shown in ((proxy.server.store.append, True), (down, False)):
+        proxy.server.store.append = append
+        upstream.queue(Answer(calls=[Call("acp_status")]), "Seen.")
+        await agent.say("How full is it?")
+        assert ("m000" in upstream.requests[-1].results[0]) == shown
