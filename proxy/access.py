@@ -14,7 +14,7 @@ from proxy.config import Settings
 from proxy.errors import Refused
 from storage.store import Store
 
-CREDENTIALS = ("Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key")
+CREDENTIALS = ("authorization", "api-key", "subscription-key")  # how the headers' names end
 QUERY_CREDENTIALS = ("key", "api-key", "api_key")
 
 
@@ -45,7 +45,11 @@ class Access:
 
     def owner(self, request: web.BaseRequest) -> str:
         """A salted hash of the request's credential."""
-        values = [request.headers.get(name, "").removeprefix("Bearer ") for name in CREDENTIALS]
+        values = [
+            value.removeprefix("Bearer ")
+            for name, value in request.headers.items()
+            if name.lower().endswith(CREDENTIALS)
+        ]
         if request.query_string:
             values += [request.query.get(name, "") for name in QUERY_CREDENTIALS]
         credential = "\n".join(sorted(set(values) - {""})).encode(errors="surrogateescape")
