@@ -90,7 +90,8 @@ class ResponsesReply(Joiner):
     def _slot(self, value: Json, kind: object) -> _Slot | None:
         draft, index = self._draft, value.get("output_index")
         if kind not in (ADDED, DONE):
-            return draft.known.get(index if type(index) is int else string(value.get("item_id")))
+            key = index if type(index) is int else string(value.get("item_id"))
+            return None if key == "" else draft.known.get(key)
         item = mapping(value.get("item"))
         name = string(item.get("id") or item.get("call_id"))
         slot = draft.known.get(index if type(index) is int else name)
