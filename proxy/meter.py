@@ -1,9 +1,11 @@
 """Measuring a request: its bill, its baseline, and what its usage says of the model."""
 
+import re
 from dataclasses import dataclass, field
 from functools import partial
 
 from engines.baseline import Direct, baseline, miss_cause, previous_stop
+from engines.message import count_tokens
 from engines.prices import Usage
 from engines.report import Report
 from engines.turn import Gauge
@@ -18,6 +20,7 @@ CUT_DENSITY = 0.3
 FALLEN_SHARE = 0.6
 RECOUNT_FROM = 0.3  # of the window; further from it, a rough estimate does no harm
 DRIFT = 0.15
+PADDING = re.compile(r"[ \t\r\n=_*#.─-]{8,}")
 
 
 @dataclass(slots=True)
@@ -76,7 +79,7 @@ class Meter:
             thread.cache_seen |= self.total.cached > 0
             unchanged, change = self._unchanged()
             report.baseline = self._baseline(scale, unchanged) if self.altered else report.cost
-            if thread.cache_seen and not turn.side and not envelope.bypass:
+            if self.reported and thread.cache_seen and not turn.side and not envelope.bypass:
                 report.miss = miss_cause(
                     self.first,
                     thread.prompt,
@@ -159,12 +162,17 @@ class Meter:
         conversation = self.conversation
         thread, model, reported = conversation.thread, conversation.inbound.model, self.last.input
         gauge, density = thread.gauge, reported / self.estimate
+        invented = model.invents(self.estimate, reported)
+        if invented and model.learned == reported:
+            model.learned = None
+        if (invented and reported == gauge.reported) or self._only_new(reported):
+            return
         grown = self.estimate - gauge.estimated
         stalled = grown > 0 and reported - gauge.reported < grown * 0.1
         sparse = (
             density < (thread.density * FALLEN_SHARE if stalled else 0) or density < CUT_DENSITY
         )
-        if sparse and reported >= PLAUSIBLE_PROMPT and self._lost(reported):
+        if sparse and not invented and reported >= PLAUSIBLE_PROMPT and self._lost(reported):
             model.learn(max(reported, gauge.reported))
             cause = f"the upstream read only {reported:,} of about {self.estimate:,} tokens"
             conversation.note_fault("truncation", cause)
@@ -176,16 +184,25 @@ class Meter:
             if model.learned and reported > model.learned:
                 model.learned = None
 
+    def _only_new(self, reported: int) -> bool:
+        """Some servers leave out of their count what they read from cache."""
+        branch = self.conversation.turn.branch
+        new = branch.tokens(previous_stop(branch))
+        return new / 2 < reported < min(new * 1.5, self.estimate * FALLEN_SHARE) and (
+            new < self.estimate * FALLEN_SHARE
+        )
+
     def _lost(self, reported: int) -> bool:
-        """Providers may drop old reasoning and count images their own way; text they must read."""
+        """Providers may drop old reasoning, and count images and padding their own way."""
         conversation = self.conversation
         turn, thread = conversation.turn, conversation.thread
         sent = turn.view.messages if conversation.rewrites else turn.branch.messages
         unsure = sum(
             part.tokens
+            if part.kind in ("reasoning", "image", "other")
+            else count_tokens("".join(PADDING.findall(part.text)))
             for message in sent
             for part in message.parts
-            if part.kind in ("reasoning", "image", "other")
         )
         text = self.estimate - unsure
         expected = text * max(min(thread.density, 1) * FALLEN_SHARE, CUT_DENSITY)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
@@ -14,6 +14,7 @@ from engines.turn import ASSUMED_WINDOW
 from proxy.config import MIN_WINDOW, ModelOptions, Settings
 from proxy.upstream import Headers, Upstream, is_local
 from proxy.wire import catalogue
+from proxy.wire.protocol import Envelope
 
 RESERVED_SHARE = 0.25
 LEARNED_SECONDS = 86_400  # limits change with an account's tier and a server's flags
@@ -21,6 +22,9 @@ CACHE_SECONDS = {"anthropic": 300.0, "openai": 1800.0, "deepseek": 6 * 3600.0}
 DEFAULT_CACHE_SECONDS = 3600.0
 LONG_CONTEXT_BETA, LONG_CONTEXT = "context-1m", 1_000_000
 MAX_MODELS = 1000
+SMALLEST_CONTEXT = 2000
+DENSEST = 1.7  # the most tokens that a server counts for each estimated one
+OLLAMA_LOOKS = 3
 
 
 @dataclass(slots=True)
@@ -37,6 +41,8 @@ class Model:
     refuses_binding: bool = False
     binds_signatures: bool = False
     discovery: asyncio.Task[None] | None = None
+    looks: int = 0
+    figures: dict[int, int] = field(default_factory=dict)  # reported size: the least estimate
     window: int | None = field(init=False)
     prices: Prices = field(init=False)
     cache_seconds: float = field(init=False)
@@ -49,6 +55,13 @@ class Model:
         lifetimes = (source.cache_seconds for source in self.sources)
         self.cache_seconds = next((s for s in lifetimes if s is not None), DEFAULT_CACHE_SECONDS)
         self.prices = _prices(self.sources)
+
+    def prices_for(self, lifetime: float, envelope: Envelope) -> Prices:
+        if not lifetime:
+            return replace(self.prices, cache_read=1, cache_write=1)
+        # A server that charges nothing extra for a write has no dearer kind of write either.
+        dearer = envelope.cache_write > self.prices.cache_write > 1
+        return replace(self.prices, cache_write=envelope.cache_write) if dearer else self.prices
 
     def limit(self, chosen: int | None) -> int | None:
         """A configured window wins, unless the upstream has refused less."""
@@ -63,6 +76,14 @@ class Model:
 
     def learn(self, window: int) -> None:
         self.learned = max(min(window, self.learned or window), MIN_WINDOW)
+
+    def invents(self, estimate: int, reported: int) -> bool:
+        """Whether this is the only size that it has reported, and no cut prompt explains that."""
+        if len(self.figures) < 2:
+            self.figures[reported] = min(self.figures.get(reported, estimate), estimate)
+        return len(self.figures) == 1 and (
+            reported < SMALLEST_CONTEXT or reported > self.figures[reported] * DENSEST
+        )
 
 
 class Models:
@@ -102,6 +123,9 @@ async def discover(model: Model, base: str, headers: Headers, upstream: Upstream
         ollama = catalogue.listed(running, model.name)
         found = ollama if ollama.window else found
         model.one_slot = bool(ollama.window) or catalogue.one_slot(properties)
+        model.looks += 1
+        if catalogue.loads_on_demand(running) and not found.window and model.looks < OLLAMA_LOOKS:
+            model.discovery = None  # the request under way loads the model, so the next asks again
     model.sources.insert(-1, found)
     model.settle()
 

@@ -18,9 +18,16 @@ class Recovery:
         self._conversation = conversation
         self._count = 0
         self._withdrawn: Plan | None = None
+        self._taught: tuple[int | None, int | None] | None = None  # the limit before and after
 
     async def mend(self, failure: Failure, sent: Additions) -> bool:
         """Whether something was changed that may help."""
+        mended = await self._mend(failure, sent)
+        if not mended:
+            self._take_back_guess()
+        return mended
+
+    async def _mend(self, failure: Failure, sent: Additions) -> bool:
         conversation, refusal = self._conversation, read_refusal(failure)
         model = conversation.inbound.model
         self._count += 1
@@ -64,15 +71,27 @@ class Recovery:
             model.learn(refusal.window)
             model.counts_output |= bool(refusal.output)
         else:
+            known = self._taught[0] if self._taught else model.learned
             model.learn(int(min(refused, terms.window) * UNSTATED_SHARE))
+            self._taught = (known, model.learned)
         terms.window_known = True
         terms.window = model.room(inbound.window, inbound.body.envelope.output_tokens)
+        given = (message for message in turn.branch.messages if message.role in ("user", "tool"))
+        if any(part.kind == "other" for message in given for part in message.parts):
+            self._take_back_guess()  # a file or a recording may hold any number of tokens
         if refused <= terms.window:
             # The upstream counts more than we estimate, and has not said how much.
             terms.gauge = Gauge(before, int(terms.window / STATED_SHARE**self._count))
         turn.repeated = False
         await conversation.prepare()
         return turn.estimate < before
+
+    def _take_back_guess(self) -> None:
+        """The model's limit binds everyone's sessions, so a doubtful guess must not last."""
+        model = self._conversation.inbound.model
+        if self._taught and model.learned == self._taught[1]:
+            model.learned = self._taught[0]
+        self._taught = None
 
     async def _shed(self) -> bool:
         turn, reason = self._conversation.turn, "request too large"

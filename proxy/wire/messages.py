@@ -34,6 +34,7 @@ from proxy.wire.values import (
 )
 
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
+LONG_WRITE = 2.0  # times the input price
 TOOL_ROOM = 128  # no limit is documented
 ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 PINNED = (
@@ -82,14 +83,13 @@ class Messages(Wire):
             output_tokens=number(field_of(fields, "max_tokens")),
             bypass=_bypass(fields),
         )
-        return replace(envelope, cache_seconds=min(marks.head_of(envelope).lifetimes, default=0))
+        return _cached(envelope, min(marks.head_of(envelope).lifetimes, default=0))
 
     def with_history(self, envelope: Envelope, history: Sequence[Message]) -> Envelope:
         if marks.head_of(envelope).lifetimes:
             return envelope
         lifetime = marks.longest_lifetime(history)
-        same = lifetime == envelope.cache_seconds
-        return envelope if same else replace(envelope, cache_seconds=lifetime)
+        return envelope if lifetime == envelope.cache_seconds else _cached(envelope, lifetime)
 
     def user(self, text: str) -> Message:
         return self._write({"role": "user", "content": text})
@@ -164,6 +164,11 @@ class Messages(Wire):
 
     def _write(self, value: Json) -> Message:
         return _described(dumps(value), value)
+
+
+def _cached(envelope: Envelope, lifetime: int) -> Envelope:
+    price = LONG_WRITE if lifetime == marks.LONG else 0
+    return replace(envelope, cache_seconds=lifetime, cache_write=price)
 
 
 def _described(raw: bytes, value: Json) -> Message:

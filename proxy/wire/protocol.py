@@ -31,6 +31,7 @@ class Envelope:
     output_tokens: int  # requested, where they count against the window
     lacks_usage: bool = False  # the reply will report none unless the proxy asks
     cache_seconds: float | None = None  # the cache's lifetime, if the request says; 0 for no cache
+    cache_write: float = 0  # the price of a write for that lifetime, if it has one of its own
     bypass: str = ""  # why the history cannot be rewritten, if it cannot
 
 
