@@ -108,7 +108,7 @@ class Sessions:
         self._health.report(session.id, report)
         self._touch(session)
 
-    async def flush(self) -> bool:
+    async def flush(self, patient: bool = True) -> bool:
         """Store what trails. False if some of it has to wait for a later try."""
         dirty, done = list(self._dirty.values()), True
         for session in dirty:
@@ -117,7 +117,7 @@ class Sessions:
             if self._dirty.get(session.id) is not session:
                 continue
             try:
-                done &= await self._save(session)
+                done &= await self._save(session, patient)
             except Exception as error:
                 if isinstance(error, StoreError):
                     self._health.fault("store", str(error))
@@ -139,7 +139,7 @@ class Sessions:
             await self._wake.wait()
             await asyncio.sleep(0 if self.store.shared and done else TRAIL_SECONDS)
             self._wake.clear()
-            done = await self.flush()
+            done = await self.flush(patient=False)
             if self._dirty:
                 self._wake.set()
 
@@ -183,14 +183,14 @@ class Sessions:
         self.bytes += size - self._sizes.get(session.id, 0)
         self._sizes[session.id] = size
 
-    async def _save(self, session: Session) -> bool:
+    async def _save(self, session: Session, patient: bool = True) -> bool:
         """False if it has lost a race with another process, and cannot catch up yet."""
         with suppress(Conflict):
             try:
                 await session.save_whole(self._clock())
             except Conflict:
                 # The lock can be held through a model call, and other sessions are waiting.
-                if session.lock.locked():
+                if session.lock.locked() and not patient:
                     raise
                 async with session.lock:
                     await session.sync()
