@@ -66,8 +66,15 @@ class Open:
     session: str
 
 
+@dataclass(frozen=True, slots=True)
+class Compute:
+    """Pure work that grows with the session. In the background, the session goes on meanwhile."""
+
+    work: Callable[[], object]
+
+
 T = TypeVar("T")
-Request = Ask | Find | Fetch | Open
+Request = Ask | Find | Fetch | Open | Compute
 Steps = Generator[Request, Any, T]
 
 
@@ -87,3 +94,7 @@ def fetch(request: Fetch) -> Steps[dict[bytes, Message]]:
 
 def open_log(request: Open) -> Steps[Log | None]:
     return cast(Log | None, (yield request))
+
+
+def compute(work: Callable[[], T]) -> Steps[T]:
+    return cast(T, (yield Compute(work)))

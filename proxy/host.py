@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from engines.message import Message
-from engines.steps import Ask, Fetch, Find, Hit, Open, Request, Steps
+from engines.steps import Ask, Compute, Fetch, Find, Hit, Open, Request, Steps
 from proxy.inbound import Inbound
 from proxy.routes import WIRES
 from proxy.services import Services, off_loop
@@ -59,6 +59,8 @@ class Host:
 
     async def perform(self, request: Request) -> object:
         services = self.services
+        if isinstance(request, Compute):
+            return await off_loop(request.work)
         if isinstance(request, Ask):
             answer, report = await services.roles.ask(
                 request, self.inbound, self.additions, self.background

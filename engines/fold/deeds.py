@@ -38,6 +38,9 @@ class Deed:
 
 class Deeds:
     def __init__(self) -> None:
+        self._clear()
+
+    def _clear(self) -> None:
         self.at: dict[int, list[Deed]] = {}
         self.commands: list[Deed] = []
         self.runs: list[Deed] = []
@@ -48,10 +51,11 @@ class Deeds:
         self._tip: Entry | None = None
 
     def of(self, branch: Branch) -> "Deeds":
-        """This index brought up to date, or a new one if it is of another branch."""
+        """This index brought up to date. It starts afresh if it was of another branch."""
         tip = self._tip
         if tip and not (branch.holds(tip) and branch.entries[tip.position].chain == tip.chain):
-            return Deeds().of(branch)
+            self._clear()
+            tip = None
         for position in range(tip.position + 1 if tip else 0, len(branch)):
             for result in branch.messages[position].results:
                 if call := branch.call_of(position, result):

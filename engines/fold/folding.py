@@ -4,8 +4,11 @@ Nothing but the scan is noted until the last role has answered, so a fold that f
 abandoned changes no carrier.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace as vary
+from functools import partial
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -30,11 +33,13 @@ from engines.fold.instructions import Briefing
 from engines.fold.literals import file_of, ground_claim, ground_subject, paths_of, recheck
 from engines.fold.options import FoldOptions
 from engines.fold.replies import Shape, Unusable, read_reply
-from engines.fold.state import COMMIT, SCAN, Commit, Outcome, Scan, carried, handoffs
+from engines.fold.state import COMMIT, SCAN, Checkpoint, Commit, Outcome, Scan, carried, handoffs
 from engines.fold.validator import validate
 from engines.message import count_tokens
-from engines.steps import Ask, Steps, ask
+from engines.steps import Ask, Steps, ask, compute
 from engines.turn import Turn
+
+T = TypeVar("T")
 
 DEEDS = "fold.deeds"
 SHOWN_CARRIERS = 24
@@ -48,62 +53,70 @@ class NoFold(Exception):
 
 
 class Folding:
+    """Whatever reads the whole log goes through `compute`, so that no request waits for it.
+
+    That work must not touch the turn, which the session goes on changing.
+    """
+
     def __init__(self, turn: Turn, stop: int, options: FoldOptions) -> None:
         self.cost = 0.0
         self._turn, self._stop, self._options = turn, stop, options
-        cached = turn.memo.get(DEEDS)
-        deeds = turn.memo[DEEDS] = (cached if isinstance(cached, Deeds) else Deeds()).of(
-            turn.branch
-        )
-        self._grounder = Grounder(turn.log, turn.branch, deeds, options.workspace_root)
-        self._briefing = Briefing(turn, deeds, options.seconds)
+        # A rewind gives the log new indexes, and this copy keeps the old ones.
+        self._log, self._branch = copy(turn.log), turn.branch
+        cached = turn.memo.pop(DEEDS, None)  # so that no other fold extends it meanwhile
+        self._deeds = cached if isinstance(cached, Deeds) else Deeds()
+        self._grounder = Grounder(self._log, turn.branch, self._deeds, options.workspace_root)
+        self._briefing = Briefing(turn, self._log, self._deeds, options.seconds)
         self._state, self._drops = carried(turn, options.workspace_root), handoffs(turn)
         self._blocks, self._gains = len(turn.log.blocks), len(turn.log.gains)
         self._commits = len(turn.log.notes.get(COMMIT, ()))
         self._budget = options.budget(turn.terms.window)
 
     def run(self) -> Steps[Commit]:
+        try:
+            return (yield from self._run())
+        finally:
+            self._turn.memo[DEEDS] = self._deeds
+
+    def _run(self) -> Steps[Commit]:
         turn, state, limit = self._turn, self._state, self._options.requests
         scan = turn.latest(SCAN, Scan) or Scan()
-        candidates = tuple(c for c in scan.candidates if self._retired(c.last_revised_step))
-        positions = self._kept(scan.position) or self._kept(0)
-        if not positions:
+        if not self._kept(0):
             raise NoFold("there is nothing before the kept tail to fold")
-        request = self._briefing.tracker(
-            positions, self._ranked(), candidates, state.context.owed, limit
-        )
+        candidates = tuple(c for c in scan.candidates if self._retired(c.last_revised_step))
+        request, newest = yield from self._compute(partial(self._scan, scan.position, candidates))
         tracked = yield from self._call(request, TrackerOutput)
-        newest = turn.branch.entries[positions[-1]].number
         scan = Scan(self._stop, repairs.upserted(candidates, tracked.candidate_updates, newest))
         turn.note(SCAN, scan)
         chosen = repairs.selected(tracked, scan.candidates, limit)
         if not chosen:
             raise NoFold("the Tracker requested nothing")
 
-        package = self._package(chosen)
         context = repairs.resolved(state.context, tracked.resolved_obligation_ids)
-        request = self._briefing.compiler(self._kept(0), package, context, self._budget)
+        request, package = yield from self._compute(partial(self._compilation, chosen, context))
         compiled = yield from self._call(request, CompilerOutput)
         edits = self._validated(compiled, package)
-        commit = self._commit(edits, package, repairs.restored(compiled.execution_context, context))
+        context = repairs.restored(compiled.execution_context, context)
+        draft, ranked = yield from self._compute(partial(self._draft, edits, package, context))
+        commit = self._commit(draft, ranked)
         written = {edit.candidate_id for edit in edits}
         left = tuple(c for c in scan.candidates if c.candidate_id not in written)
         turn.note(SCAN, Scan(self._stop, left))
         return commit
 
+    def _compute(self, work: Callable[[], T]) -> Steps[T]:
+        done = yield from compute(work)
+        self._require_unchanged()
+        return done
+
     def _call(self, request: Ask, shape: type[Shape]) -> Steps[Shape]:
-        role, complaint, turn = request.role.capitalize(), "", self._turn
+        role, complaint = request.role.capitalize(), ""
         for _ in range(2):
             answer = yield from ask(vary(request, instruction=request.instruction + complaint))
             self.cost += answer.cost
             if answer.error:
                 raise NoFold(f"the {role} did not answer: {answer.error}", "failed")
-            if not turn.log.has(turn.branch.tip):
-                raise NoFold("its branch could not be stored", "failed")
-            if len(turn.log.notes.get(COMMIT, ())) != self._commits:
-                raise NoFold("another fold was committed while it ran", "failed")
-            if any(at < self._stop for at in turn.log.gained(turn.branch, self._gains)):
-                raise NoFold("the client changed a message that it had read", "failed")
+            self._require_unchanged()
             try:
                 return read_reply(answer, shape)
             except Unusable as error:
@@ -111,19 +124,43 @@ class Folding:
                 complaint = f"\nYour last reply could not be used: {fault}."
         raise NoFold(f"the {role}'s reply could not be used: {fault}")
 
+    def _require_unchanged(self) -> None:
+        log, branch = self._turn.log, self._turn.branch
+        if not log.has(branch.tip):
+            raise NoFold("its branch could not be stored", "failed")
+        if len(log.notes.get(COMMIT, ())) != self._commits:
+            raise NoFold("another fold was committed while it ran", "failed")
+        if any(at < self._stop for at in log.gained(branch, self._gains)):
+            raise NoFold("the client changed a message that it had read", "failed")
+
+    def _scan(self, start: int, candidates: Sequence[Candidate]) -> tuple[Ask, int]:
+        """The Tracker's call, and the newest step in it."""
+        self._deeds.of(self._branch)
+        positions, owed = self._kept(start) or self._kept(0), self._state.context.owed
+        request = self._briefing.tracker(
+            positions, self._ranked(), candidates, owed, self._options.requests
+        )
+        return request, self._branch.entries[positions[-1]].number
+
+    def _compilation(
+        self, chosen: Sequence[tuple[Candidate, CompileRequest]], context: ExecutionContext
+    ) -> tuple[Ask, EvidencePackage]:
+        package = self._package(chosen)
+        return self._briefing.compiler(self._kept(0), package, context, self._budget), package
+
     def _kept(self, start: int) -> list[int]:
         """The positions being retired, less those that the agent dropped on purpose."""
         dropped = (range(block.start, block.stop) for block in self._drops)
         return sorted(set(range(start, self._stop)).difference(*dropped))
 
     def _retired(self, step: int) -> bool:
-        entry = self._turn.log.entries.get(step)
-        if entry is None or not self._turn.branch.holds(entry) or entry.position >= self._stop:
+        entry = self._log.entries.get(step)
+        if entry is None or not self._branch.holds(entry) or entry.position >= self._stop:
             return False
         return not any(block.start <= entry.position < block.stop for block in self._drops)
 
     def _package(self, chosen: Sequence[tuple[Candidate, CompileRequest]]) -> EvidencePackage:
-        log, messages = self._turn.log, self._turn.branch.messages
+        log, messages = self._log, self._branch.messages
         steps = {step for _, request in chosen for step in request.evidence_steps}
         candidates = tuple(
             replace(candidate, supporting_steps=request.evidence_steps)
@@ -165,23 +202,30 @@ class Folding:
                 groundings[claim.claim_id] = grounding
         return replace(edit, claims=tuple(claims)), groundings
 
-    def _commit(
+    def _draft(
         self, edits: Sequence[CarrierEdit], package: EvidencePackage, context: ExecutionContext
-    ) -> Commit:
-        turn, state = self._turn, self._state
+    ) -> tuple[Commit, list[CarrierRecord]]:
+        """The commit but for its block's number, and the carriers to show."""
+        state = self._state
         grounded = [self._grounded(edit, package) for edit in edits]
         kept = [pair for pair in grounded if pair[1][SUBJECT].verdict != "contradicted"]
-        if not kept:
-            raise NoFold("the log contradicts every edit")
         records = state.registry.materialise((edit for edit, _ in kept), len(state.folds) + 1)
         changed = {state.live.edit_id(edit): groundings for edit, groundings in kept}
-        commit = Commit(turn.next_block, self._blocks, records, changed, context)
-        state.add(commit, self._stop)
+        draft = Commit(0, self._blocks, records, changed, context)
+        state.add(draft, self._stop)
         ranked = self._ranked()
         for record in ranked:
             if news := self._rechecked(record):
                 state.grounded(record).update(news)
                 changed.setdefault(record.carrier_id, {}).update(news)
+        return draft, ranked
+
+    def _commit(self, draft: Commit, ranked: Sequence[CarrierRecord]) -> Commit:
+        turn, state = self._turn, self._state
+        if not draft.records:
+            raise NoFold("the log contradicts every edit")
+        commit = replace(draft, block=turn.next_block)
+        state.folds[len(state.folds)] = Checkpoint(commit.block, self._stop)
         text = render(state, ranked, turn.branch.span(0, self._stop), self._budget)
         if count_tokens(text) >= turn.branch.tokens(0, self._stop):
             raise NoFold("the checkpoint is no smaller than what it replaces")

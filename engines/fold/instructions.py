@@ -17,6 +17,7 @@ from engines.fold.carriers import (
 )
 from engines.fold.checkpoint import line, within
 from engines.fold.deeds import Deeds
+from engines.log import Log
 from engines.message import count_tokens
 from engines.steps import Ask, RoleName
 from engines.turn import Turn
@@ -35,9 +36,9 @@ MARGIN = 1.4  # for a retry's complaint, and for text that counts as more than i
 class Briefing:
     """Writes the role calls of one fold, from the view as it was when the fold began."""
 
-    def __init__(self, turn: Turn, deeds: Deeds, seconds: float) -> None:
+    def __init__(self, turn: Turn, log: Log, deeds: Deeds, seconds: float) -> None:
         self._branch, self._deeds, self._seconds = turn.branch, deeds, seconds
-        self._log, self._view = turn.log, turn.view
+        self._log, self._view = log, turn.view
         self._window = turn.terms.window
         self._room = self._window - turn.tokens
         self._shown = set(range(len(turn.branch))).difference(

@@ -61,8 +61,12 @@ class Commit(Struct, frozen=True):
 
 
 class Checkpoint(NamedTuple):
-    ref: str
+    block: int
     stop: int
+
+    @property
+    def ref(self) -> str:
+        return str(Ref("b", self.block))
 
 
 @dataclass(slots=True)
@@ -78,7 +82,7 @@ class Carried:
     def add(self, commit: Commit, stop: int, *, dropped: bool = False) -> None:
         if self.registry.apply(commit.records) is not None:
             raise ValueError(f"The fold behind b{commit.block} breaks a carrier's version chain.")
-        self.folds[len(self.folds) + 1] = Checkpoint(str(Ref("b", commit.block)), stop)
+        self.folds[len(self.folds) + 1] = Checkpoint(commit.block, stop)
         if not dropped:
             self.context = commit.context
             for record in commit.records:

@@ -8,7 +8,7 @@ from engines.log import Log
 from engines.matching import match
 from engines.message import Part
 from engines.refs import Ref
-from engines.steps import Answer, Ask, Fetch, Find, Hit
+from engines.steps import Answer, Ask, Compute, Fetch, Find, Hit
 from engines.suite import EngineOptions, Suite
 from engines.turn import Terms, Turn
 from engines.view import Viewer
@@ -69,6 +69,8 @@ class Desk:
             case Ask():
                 self.asks.append(request)
                 return self.answers.pop(0) if self.answers else Answer(SUMMARY)
+            case Compute():
+                return request.work()
             case Fetch():
                 return {key: self.log.unsaved[key] for key in request.contents}
             case Find():

@@ -11,7 +11,7 @@ from engines.fold.grounder import Grounder
 from engines.fold.state import fold_status, request_fold
 from engines.log import Log
 from engines.matching import match
-from engines.steps import Answer
+from engines.steps import Answer, Compute
 from engines.turn import Terms, Turn
 from engines.view import Viewer
 from proxy.wire.chat import Chat
@@ -99,10 +99,14 @@ class Session:
         replies, asks, answer = list(replies), [], None
         while True:
             try:
-                asks.append(ask := steps.send(answer))
+                ask = steps.send(answer)
             except StopIteration:
                 self.asks += asks
                 return asks
+            if isinstance(ask, Compute):
+                answer = ask.work()
+                continue
+            asks.append(ask)
             answer = replies.pop(0) if replies else model(ask.role, ask.instruction)
             if not isinstance(answer, Answer):
                 answer = Answer(
