@@ -20,7 +20,7 @@ class Version(Struct, frozen=True, gc=False, array_like=True):
     key: bytes
     content: bytes  # the fingerprint under which its original bytes are stored
     tokens: int
-    words: bytes  # a fingerprint of what a user or the system said in it
+    words: bytes  # a fingerprint of what a user or the system said in it, or else of how it opens
 
 
 class Entry(Struct, frozen=True, gc=False, tag="entry"):

@@ -160,7 +160,7 @@ class Conversation:
         lifetime = envelope.cache_seconds
         if lifetime is None or (not lifetime and self.thread.cache_seen):
             lifetime = model.cache_seconds
-        prices = model.prices if lifetime else replace(model.prices, cache_read=1, cache_write=1)
+        prices = model.prices_for(lifetime, envelope)
         asked = branch.entries[max(previous_stop(branch) - 1, 0)].time
         self.expired = 0 < lifetime < now - asked
         return Terms(

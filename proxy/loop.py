@@ -126,7 +126,10 @@ class Loop:
             if self._client.started:
                 raise Unreadable("a whole reply in the middle of a stream")
             reply.load(body)
-        except Unreadable:
+        except Unreadable as unreadable:
+            if self._meter.rounds or self._client.started:
+                message = f"The upstream's answer to a hidden round is no reply: {unreadable}."
+                raise Refused(502, "bad_reply", message) from None
             # Whatever this is, the client knows best what to make of it.
             self._error_headers = self._client.headers
             return Round(failure=Failure(200, body))

@@ -88,6 +88,7 @@ def split(wire: Wire, data: bytes, previous: Body | None, shared: int, max_messa
         envelope = previous.envelope
     else:
         envelope = wire.envelope(fields, leading)
+    envelope = wire.with_history(envelope, history)
     same, before = max(shared - len(leading), 0), previous.history if previous else []
     while same < min(len(history), len(before)) and history[same] is before[same]:
         same += 1
