@@ -50,17 +50,39 @@ def match(
     return Branch(entries, messages, totals)
 
 
-def relog(log: Log, lost: Sequence[Record]) -> None:
-    """Log again the entries that lost a race with another process, under new numbers."""
+def relog(log: Log, lost: Sequence[Record], uncontested: bool) -> None:
+    """Log again what lost a race with another process, under new numbers where need be.
+
+    What engines decided stands only if the winner decided nothing and no entry is renumbered.
+    """
     numbers: dict[int, int] = {}
+
+    def now(number: int) -> int:
+        return numbers.get(number, number)
+
     for record in lost:
         if isinstance(record, Entry):
-            parent = numbers.get(record.parent, record.parent)
-            message = log.unsaved[record.version.content]
+            parent, message = now(record.parent), log.unsaved[record.version.content]
             entry = log.child(parent, message.key) or _append(
                 log, log.entries.get(parent), message, record.time, record.relayed
             )
             numbers[record.number] = entry.number
+    uncontested &= all(old == new for old, new in numbers.items())
+    for record in lost:
+        match record:
+            case Entry():
+                pass
+            case Revision():
+                revised = Revision(now(record.entry), record.version, record.gained)
+                if revised not in log.revisions.get(revised.entry, ()):
+                    log.add(revised)
+            case Sequel():
+                log.add(Sequel(now(record.entry), now(record.after)))
+            case Head():
+                if not log.heads or log.heads[-1].contents != record.contents:
+                    log.add(Head(now(record.at), record.contents))
+            case _ if uncontested:
+                log.add(record)
 
 
 def note_head(log: Log, branch: Branch, head: Sequence[Message]) -> None:

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator
 from engines.acp.engine import Acp, AcpOptions
 from engines.continuity.engine import Continuity, ContinuityOptions
 from engines.digest.engine import Digest, DigestOptions
-from engines.engine import Engine, Options, Tool
+from engines.engine import Engine, Offer, Options, Tool
 from engines.fit import Fit
 from engines.fold.engine import Fold, FoldOptions
 from engines.message import count_tokens
@@ -38,6 +38,7 @@ class Lineup:
     names: frozenset[str]
     engines: Sequence[Engine]
     tools: Mapping[str, Tool]  # by the name that the model sees
+    offers: tuple[Offer, ...]
     renamed: Mapping[str, str]
     guidance: str
     tokens: int
@@ -75,9 +76,9 @@ class Suite:
 
         tools = {offered(tool.name): tool for engine in engines for tool in engine.tools(names)}
         guidance = "\n\n".join(filter(None, (e.guidance(names, offered) for e in engines)))
-        schemas = [(name, tool.description, tool.parameters) for name, tool in tools.items()]
-        tokens = count_tokens(orjson.dumps(schemas).decode() + guidance)
+        offers = tuple(Offer(name, t.description, t.parameters) for name, t in tools.items())
+        tokens = count_tokens(orjson.dumps(list(map(tuple, offers))).decode() + guidance)
         from_start = "continuity" in names or names == {"acp"}
-        lineup = Lineup(names, engines, tools, renamed, guidance, tokens, from_start)
+        lineup = Lineup(names, engines, tools, offers, renamed, guidance, tokens, from_start)
         self._lineups[names, clashes] = lineup
         return lineup

@@ -1,6 +1,6 @@
 """Doing for engines what they ask of the world."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -43,7 +43,7 @@ class Host:
     services: Services
     session: Session
     inbound: Inbound
-    additions: Additions  # of the agent's request, which a role call repeats
+    additions: Callable[[], Additions]  # of the agent's request, which a role call repeats
     background: bool = False
 
     async def run(self, steps: Steps[T], heavy: bool = False) -> T:
@@ -63,7 +63,7 @@ class Host:
             return await off_loop(request.work)
         if isinstance(request, Ask):
             answer, report = await services.roles.ask(
-                request, self.inbound, self.additions, self.background
+                request, self.inbound, self.additions(), self.background
             )
             services.sessions.report(self.session, report)
             return answer

@@ -4,9 +4,11 @@ import asyncio
 
 from aiohttp import ClientResponse, web
 
+from proxy.background import settle
 from proxy.conversation import Conversation
 from proxy.downstream import Downstream
 from proxy.errors import Refused
+from proxy.hidden import keep_exchange, run_tools
 from proxy.meter import Meter
 from proxy.recovery import Recovery
 from proxy.upstream import Headers, end_to_end, is_stream
@@ -54,14 +56,14 @@ class Loop:
             silent = not round.calls and not any(said.prose.strip() for said in round.messages)
             if ours and len(ours) == len(round.calls):
                 await self._flush()
-                await conversation.run_tools(round.messages, ours)
+                await run_tools(conversation, round.messages, ours)
             elif silent and number > 1 and not (cued or last or round.truncated):
                 await self._flush()
                 conversation.turn.rounds.append(self._wire.user(CONTINUE).owned())
                 cued = True
             else:
                 if ours or number > 1:
-                    await conversation.keep_exchange(self._reply.received(), round.messages, ours)
+                    await keep_exchange(conversation, self._reply.received(), round.messages, ours)
                 return await self._finish()
         message = (
             f"The model was still calling foldline's tools after {self._limits.rounds} rounds."
@@ -98,7 +100,7 @@ class Loop:
         self._waiting = self._services.roles.give_way(inbound)
         try:
             async with upstream.request("POST", inbound.route.url, headers, data) as response:
-                if response.status != 200:
+                if response.status >= 300:
                     self._error_headers = end_to_end(response.headers)
                     return Round(failure=Failure(response.status, await upstream.read(response)))
                 round = await self._read(response)
@@ -152,7 +154,7 @@ class Loop:
         try:
             await self._client.end(self._held + self._reply.finish())
         finally:
-            self._services.spawn(self._conversation.settle(self._reply.received()))
+            self._services.spawn(settle(self._conversation, self._reply.received()))
 
     async def _fail(self, failure: Failure) -> None:
         self._status = failure.status

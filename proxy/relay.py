@@ -12,6 +12,7 @@ from proxy.errors import Refused
 from proxy.inbound import Inbound
 from proxy.loop import Loop
 from proxy.models import discover
+from proxy.placement import place
 from proxy.routes import Route, error_wire
 from proxy.services import Services, off_loop
 from proxy.upstream import Headers, end_to_end
@@ -36,10 +37,11 @@ class Relay:
             if request.headers.get("Upgrade", "").lower() == "websocket":
                 raise Refused(426, "no_websocket", "foldline has no WebSocket. Use HTTP.")
             route = self._services.routes.resolve(request.raw_path, anthropic)
-            data = await self._read(request)
-            if route.wire is None or request.method != "POST":
-                return await self._pass(request, route, end_to_end(request.headers), data)
-            return await self._converse(request, route, route.wire, data)
+            opened = await self._open(request, route)
+            if not isinstance(opened, Conversation):
+                return opened
+            with self._services.sessions.using(opened.session):
+                return await Loop(request, opened).run()
         except Refused as refused:
             self._services.health.passed(refused.status, f"{request.path}: {refused}")
             wire = error_wire(request.path, anthropic)
@@ -63,25 +65,27 @@ class Relay:
             raise Refused(413, "request_too_large", message)
         return b"".join(chunks)
 
-    async def _converse(
-        self, request: web.BaseRequest, route: Route, wire: Wire, data: bytes
-    ) -> web.StreamResponse:
-        services, headers = self._services, end_to_end(request.headers)
+    async def _open(
+        self, request: web.BaseRequest, route: Route
+    ) -> Conversation | web.StreamResponse:
+        """The body's bytes go no further, so that a long stream does not keep them in memory."""
+        data, headers = await self._read(request), end_to_end(request.headers)
+        if route.wire is None or request.method != "POST":
+            return await self._pass(request, route, headers, data)
         try:
-            conversation = await self._begin(request, route, wire, headers, data)
+            conversation = await self._begin(request, route, route.wire, headers, data)
         except Refused:
             raise
         except Unreadable as unreadable:
             return await self._pass(request, route, headers, data, str(unreadable))
         except Exception as error:
-            services.health.fault("proxy", type(error).__name__, error)
+            self._services.health.fault("proxy", type(error).__name__, error)
             return await self._pass(request, route, headers, data, "a fault in foldline")
         if route.counts:
             additions = conversation.additions()
             headers = conversation.inbound.headers_for(additions)
             return await self._pass(request, route, headers, conversation.outgoing(additions))
-        with services.sessions.using(conversation.session):
-            return await Loop(request, conversation).run()
+        return conversation
 
     async def _begin(
         self, request: web.BaseRequest, route: Route, wire: Wire, headers: Headers, data: bytes
@@ -91,8 +95,8 @@ class Relay:
         caller = (services.access.owner(request), wire.name, clients.session_name(given))
         previous = services.sessions.previous(caller, data)
         earlier = previous.body if previous else None
-        shared = earlier.shared(data) if earlier else 0
-        heavy = len(data) - (earlier.ends[shared - 1] if earlier and shared else 0) > HEAVY_BYTES
+        shared = earlier.spelling.shared(data) if earlier else 0
+        heavy = len(data) - (earlier.spelling.end(shared) if earlier else 0) > HEAVY_BYTES
         work = partial(split, wire, data, earlier, shared, self._limits.messages)
         body = await off_loop(work) if heavy else work()
 
@@ -109,10 +113,7 @@ class Relay:
         inbound = Inbound(
             route, headers, caller[0], body, previous, lineup, model, window, side, heavy
         )
-        conversation = Conversation(services, await services.sessions.find(caller, body), inbound)
-        with services.sessions.using(conversation.session):
-            await conversation.begin()
-        return conversation
+        return await place(services, await services.sessions.find(caller, body), inbound)
 
     async def _pass(
         self, request: web.BaseRequest, route: Route, headers: Headers, data: bytes, why: str = ""

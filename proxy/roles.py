@@ -103,7 +103,7 @@ class Roles:
             pass
 
         async with self._upstream.request("POST", url, headers, data) as response:
-            if response.status != 200:
+            if response.status >= 300:
                 raise Refused(response.status, "role", f"the upstream answered {response.status}")
             if is_stream(response, reply.envelope.stream):
                 await self._upstream.stream(response, reply, discard)

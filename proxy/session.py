@@ -6,12 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from msgspec import structs
-
 from engines.log import Log
 from engines.matching import relog
 from engines.message import Message
-from engines.records import Block, Entry, Exchange, Head, Record, Revision, Rounds, Sequel
+from engines.records import Block, Entry, Exchange, Head, Record, Revision, Rounds
 from engines.refs import Ref
 from engines.report import Report
 from proxy.thread import Thread
@@ -112,7 +110,7 @@ class Session:
             for record in theirs:
                 self.log.add(record)
             self._stamp = Stamp(stamp.created, kept + len(theirs))
-            _carry_over(self.log, lost, self.log.decided <= kept and len(self.log.gains) == gains)
+            relog(self.log, lost, self.log.decided <= kept and len(self.log.gains) == gains)
             if deleted:
                 self.identity = replace(self.identity, created=0.0)
                 for held in (self.log.unsaved, self.threads, self.handovers, self.marks):
@@ -170,37 +168,6 @@ class Session:
 
     def _originals(self, records: Sequence[Record]) -> dict[bytes, Message]:
         return {content: self.log.unsaved[content] for content in _contents(records)}
-
-
-def _carry_over(log: Log, lost: Sequence[Record], uncontested: bool) -> None:
-    """Log again what lost a race. What engines decided stands if all that it rests on does."""
-    relog(log, lost)
-    numbers: dict[int, int] = {}
-
-    def now(number: int) -> int:
-        return numbers.get(number, number)
-
-    for record in lost:
-        if isinstance(record, Entry) and (
-            found := log.child(now(record.parent), record.version.key)
-        ):
-            numbers[record.number] = found.number
-    uncontested &= all(old == new for old, new in numbers.items())
-    for record in lost:
-        match record:
-            case Entry():
-                pass
-            case Revision():
-                revised = structs.replace(record, entry=now(record.entry))
-                if revised not in log.revisions.get(revised.entry, ()):
-                    log.add(revised)
-            case Sequel():
-                log.add(Sequel(now(record.entry), now(record.after)))
-            case Head():
-                if not log.heads or log.heads[-1].contents != record.contents:
-                    log.add(Head(now(record.at), record.contents))
-            case _ if uncontested:
-                log.add(record)
 
 
 def _contents(records: Sequence[Record]) -> Iterator[bytes]:

@@ -7,7 +7,7 @@ from engines.turn import Gauge
 from engines.view import Viewer
 from proxy.wire.body import Body, Splicer
 
-BYTES_PER_BODY_BYTE = 3  # the body, its messages and their texts
+BYTES_PER_BODY_BYTE = 3  # its messages, their texts, and what engines have made of those
 
 
 @dataclass(slots=True)
@@ -28,7 +28,7 @@ class Thread:
 
     @property
     def size(self) -> int:
-        return len(self.body.data) * BYTES_PER_BODY_BYTE
+        return len(self.body.spelling) * BYTES_PER_BODY_BYTE
 
     def overlap(self, branch: Branch) -> int:
         """How many entries the two branches share."""

@@ -12,9 +12,11 @@ from engines.message import Message, fingerprint
 from engines.prices import Usage
 from proxy.admin.figures import SessionFigures, session_figures
 from proxy.admin.lookup import find_session
+from proxy.background import settle
 from proxy.conversation import Conversation
 from proxy.inbound import Inbound
 from proxy.meter import Meter
+from proxy.placement import place
 from proxy.replay.script import Cue, Script
 from proxy.routes import Route
 from proxy.services import Services
@@ -82,7 +84,7 @@ class Player:
                 conversation = await self._turn(session, cue, window, cache)
                 advance()
             self._clock.time = None
-            await conversation.settle(cue.reply)
+            await settle(conversation, cue.reply)
             await session.save(self._clock())
         services.sessions.forget(id)
         figures = session_figures(await find_session(services.store, id))
@@ -105,8 +107,7 @@ class Player:
             side=False,
             heavy=False,
         )
-        conversation = Conversation(services, session, inbound)
-        await conversation.begin()
+        conversation = await place(services, session, inbound)
         await conversation.prepare()
         meter = Meter(conversation)
         meter.count(Round(cue.reply, cache.bill(conversation, cue.reply)), conversation.altered)

@@ -49,7 +49,7 @@ class Script:
             if model not in envelopes:
                 envelopes[model] = self._envelope(model)
             time = self._said[start - 1].time or time + UNTIMED_SECONDS
-            body = Body(self.wire, b"", 0, [], envelopes[model], self._history[:start], same)
+            body = Body(self.wire, envelopes[model], self._history[:start], same)
             yield Cue(time, body, self._history[start:stop])
             same = start
 

@@ -5,8 +5,9 @@ An agent's body mostly repeats its last one. The repeated bytes are compared, ne
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import takewhile
+from dataclasses import dataclass, field
+from itertools import chain, takewhile
+from operator import indexOf
 
 import msgspec
 import orjson
@@ -25,60 +26,69 @@ RESTLESS = 4  # clients move marks and reminders among their last few messages
 
 
 @dataclass(slots=True)
-class Body:
-    wire: Wire
-    data: bytes
-    start: int  # just past the history's opening bracket
-    ends: list[int]  # of each message in `data`
-    envelope: Envelope
-    history: list[Message]  # less the leading system messages
-    same: int  # how many of `history` came over from the previous body
+class Spelling:
+    """A body's bytes. The messages' own are among the pieces, so nothing is held twice."""
 
-    def resembles(self, data: bytes) -> bool:
-        """A cheap guess at whether `data` continues this body."""
-        if not self.ends:
-            return False
-        end = self.ends[
-            max(len(self.ends) - RESTLESS, min(len(self.envelope.leading), len(self.ends) - 1))
-        ]
-        start = max(end - 512, 0)
-        return data.startswith(self.data[start:end], start)
+    pieces: list[bytes] = field(default_factory=list)  # what precedes a message, then the message
+    starts: list[int] = field(default_factory=lambda: [0])  # of each piece, then of `closing`
+    closing: bytes = b""
+
+    def __bytes__(self) -> bytes:
+        return b"".join([*self.pieces, self.closing])
+
+    def __len__(self) -> int:
+        return self.starts[-1] + len(self.closing)
+
+    def end(self, messages: int) -> int:
+        """Where the first so many messages end."""
+        return self.starts[2 * messages]
 
     def shared(self, data: bytes) -> int:
         """How many messages, with all that comes before them, `data` repeats byte for byte."""
-        ours, low, high, done = memoryview(self.data), 0, len(self.ends), 0
-        middle = max(high - RESTLESS, 1)
-        while low < high:
-            end = self.ends[middle - 1]
-            if data.startswith(ours[done:end], done):
-                low, done = middle, end
-            else:
-                high = middle - 1
-            middle = (low + high + 1) // 2
-        return low
+        return indexOf(chain(map(data.startswith, self.pieces, self.starts), [False]), False) // 2
+
+
+@dataclass(slots=True)
+class Body:
+    wire: Wire
+    envelope: Envelope
+    history: list[Message]  # less the leading system messages
+    same: int  # how many of `history` came over from the previous body
+    spelling: Spelling = field(default_factory=Spelling)
+
+    def resembles(self, data: bytes) -> bool:
+        """A cheap guess at whether `data` continues this body."""
+        pieces, starts = self.spelling.pieces, self.spelling.starts
+        at = 2 * (len(self.envelope.leading) + max(len(self.history) - RESTLESS, 0)) + 1
+        return at < len(pieces) and data.startswith(pieces[at], starts[at])
 
 
 def split(wire: Wire, data: bytes, previous: Body | None, shared: int, max_messages: int) -> Body:
     """Raises `Refused` for what no upstream would take, and `Unreadable` for what one might."""
     earlier = [*previous.envelope.leading, *previous.history] if previous else []
-    ends = previous.ends[:shared] if previous else []
+    spelled = previous.spelling if previous else Spelling()
+    pieces, starts = spelled.pieces[: 2 * shared], spelled.starts[: 2 * shared + 1]
     # A 0 stands in for the shared messages.
-    rest = b"".join((data[: previous.start], b"0", data[ends[-1] :])) if previous and ends else data
+    rest = b"".join((pieces[0], b"0", memoryview(data)[starts[-1] :])) if shared else data
     try:
-        fields, start, spans = _outline(wire, rest)
+        fields, spans = _outline(wire, rest)
     except Refused:
-        if rest is not data:
+        if shared:
             _outline(wire, data)  # for the position of the fault in what the client sent
         raise
-    if len(spans) + shared > max_messages + bool(shared):
+    done = spans.pop(0)[1] if shared else 0
+    if shared + len(spans) > max_messages:
         message = f"The request has over {max_messages:,} messages. Raise limits.messages."
         raise Refused(413, "too_many_messages", message)
     messages, known = earlier[:shared], {message.raw: message for message in earlier[shared:]}
-    for begin, end in spans[bool(shared) :]:
+    offset = len(data) - len(rest)
+    for begin, end in spans:
         raw = rest[begin:end]
         messages.append((known and known.get(raw)) or wire.describe(raw))
-        ends.append(end + len(data) - len(rest))
-    if not start:
+        pieces += (rest[done:begin], messages[-1].raw)
+        starts += (begin + offset, end + offset)
+        done = end
+    if wire.history_field in fields:
         messages = [wire.user(loads(fields.pop(wire.history_field)))]
     leading = list(takewhile(lambda message: message.role == "system", messages))
     history = messages[len(leading) :]
@@ -92,11 +102,11 @@ def split(wire: Wire, data: bytes, previous: Body | None, shared: int, max_messa
     same, before = max(shared - len(leading), 0), previous.history if previous else []
     while same < min(len(history), len(before)) and history[same] is before[same]:
         same += 1
-    return Body(wire, data, start, ends, envelope, history, same)
+    return Body(wire, envelope, history, same, Spelling(pieces, starts, rest[done:]))
 
 
-def _outline(wire: Wire, data: bytes) -> tuple[dict[str, bytes], int, list[tuple[int, int]]]:
-    """The fields, where the history's items start (0 if it is a string), and their spans."""
+def _outline(wire: Wire, data: bytes) -> tuple[dict[str, bytes], list[tuple[int, int]]]:
+    """The fields, and the spans of the history's items. A string history stays a field."""
     try:
         values = _decode(data)
     except msgspec.ValidationError:
@@ -107,14 +117,14 @@ def _outline(wire: Wire, data: bytes) -> tuple[dict[str, bytes], int, list[tuple
     except RecursionError:
         message = "The request body nests too deeply. Keep it under 500 levels."
         raise Refused(400, "too_deep", message) from None
-    fields, at, start, spans = {}, 0, 0, []
+    fields, at, spans = {}, 0, []
     for name, value in values.items():
         before = BEFORE_VALUE.match(data, at)
         if before is None:
             raise Unreadable("a repeated field")
         at = before.end() + len(value)
         if name == wire.history_field and data[before.end()] == ord("["):
-            start = end = before.end() + 1
+            end = before.end() + 1
             for item in ARRAY.decode(value):
                 begin = BEFORE_ITEM.match(data, end).end()  # type: ignore[union-attr]
                 end = begin + len(item)
@@ -123,10 +133,10 @@ def _outline(wire: Wire, data: bytes) -> tuple[dict[str, bytes], int, list[tuple
             fields[name] = data[before.end() : at]
     if data[at:].strip() != b"}":
         raise Unreadable("a repeated field")
-    is_text = wire.takes_text and fields.get(wire.history_field, b"").startswith(b'"')
-    if not start and not is_text:
-        raise Unreadable(f"no {wire.history_field}")
-    return fields, start, spans
+    history = fields.get(wire.history_field)
+    if history is not None and not (wire.takes_text and history.startswith(b'"')):
+        raise Unreadable(f"{wire.history_field} is no list")
+    return fields, spans
 
 
 def _decode(data: bytes) -> dict[str, msgspec.Raw]:

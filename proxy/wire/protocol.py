@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from engines.engine import Offer
 from engines.message import Message, Part
 from engines.prices import Usage
 from proxy.wire.sse import Event
@@ -33,12 +34,6 @@ class Envelope:
     cache_seconds: float | None = None  # the cache's lifetime, if the request says; 0 for no cache
     cache_write: float = 0  # the price of a write for that lifetime, if it has one of its own
     bypass: str = ""  # why the history cannot be rewritten, if it cannot
-
-
-class Offer(NamedTuple):
-    name: str
-    description: str
-    parameters: Mapping[str, object]
 
 
 @dataclass(frozen=True, slots=True)

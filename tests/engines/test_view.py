@@ -101,6 +101,6 @@ def test_entries_that_lose_a_race_are_logged_again_beside_the_winners():
     log.rewind(0)
     for record in winner.records:
         log.add(record)
-    relog(log, lost)
+    relog(log, lost, uncontested=True)
     assert [entry.number for entry in match(log, [opening, ours, opening], 0).entries] == [1, 3, 4]
     assert len(log.entries) == 4

@@ -21,7 +21,7 @@ spellings = st.fixed_dictionaries(
 
 
 def read(data, previous=None, limit=1000):
-    return split(CHAT, data, previous, previous.shared(data) if previous else 0, limit)
+    return split(CHAT, data, previous, previous.spelling.shared(data) if previous else 0, limit)
 
 
 @given(
@@ -38,14 +38,15 @@ def test_a_body_splits_alike_with_or_without_the_one_before(history, edits, spel
         data = json.dumps(dict(fields if head_first else fields[::-1]), **spelling).encode()
         body, fresh = read(data, previous), read(data)
         assert [json.loads(message.raw) for message in body.history] == history
-        assert (body.history, body.ends, body.envelope) == (
+        assert (body.history, body.spelling, body.envelope) == (
             fresh.history,
-            fresh.ends,
+            fresh.spelling,
             fresh.envelope,
         )
         assert body.history[: body.same] == (previous.history[: body.same] if previous else [])
         spliced = Splicer(CHAT).splice(body.envelope, Additions(), body.history)
         assert json.loads(spliced) == json.loads(data)
+        assert bytes(body.spelling) == data
         previous = body
 
 

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.wire.protocol import Additions, Offer, Unreadable
+from engines.engine import Offer
+from proxy.wire.protocol import Additions, Unreadable
 from tests.support.dialect import dumps
 from tests.support.rounds import WIRES, damaged, envelope
 from tests.support.script import PROTOCOLS

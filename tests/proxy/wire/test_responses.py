@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from proxy.wire.protocol import Additions, Offer, Unreadable
+from engines.engine import Offer
+from proxy.wire.protocol import Additions, Unreadable
 from tests.support.dialect import dumps
 from tests.support.rounds import WIRES, envelope
 

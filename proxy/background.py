@@ -1,0 +1,94 @@
+"""What happens once a reply has gone: it is logged, and engines work while the agent does."""
+
+from contextlib import suppress
+from functools import partial
+
+from engines.engine import Engine
+from engines.message import Message
+from engines.records import Record
+from engines.steps import Request
+from proxy.conversation import RACES, Conversation
+from proxy.host import Done, advance
+from proxy.placement import note_handover
+from proxy.services import off_loop
+from proxy.sessions import reply_mark
+from storage.store import Conflict, StoreError
+
+
+async def settle(conversation: Conversation, received: list[Message]) -> None:
+    services, session, turn = conversation.services, conversation.session, conversation.turn
+    with services.sessions.using(session):
+        async with session.lock:
+            conversation.rematch()
+            if received and not conversation.inbound.body.envelope.bypass:
+                answered = conversation.log_reply(received)
+                note_handover(session, answered)
+                if not turn.side:
+                    session.marks.append(reply_mark(answered.messages, len(answered) - 1))
+        if turn.side or not conversation.rewrites:
+            return
+        turn.rounds, turn.mixed = [], False
+        for engine in conversation.inbound.lineup.engines:
+            if type(engine).after is not Engine.after and engine not in session.jobs:
+                session.jobs.add(engine)
+                services.spawn(_Job(conversation, engine).run())
+
+
+class _Job:
+    """One engine's `after`. The session goes on between its steps."""
+
+    def __init__(self, conversation: Conversation, engine: Engine) -> None:
+        self._conversation, self._engine = conversation, engine
+        self._steps = engine.after(conversation.turn)
+        self._epoch = conversation.session.epoch
+        self._last: Record | None = None  # the newest that it has logged
+
+    async def run(self) -> None:
+        conversation = self._conversation
+        try:
+            with conversation.services.sessions.using(conversation.session):
+                request = await self._step(None, waited=False)
+                while request is not None and not isinstance(request, Done):
+                    answer = await conversation.host(background=True).perform(request)
+                    request = await self._step(answer, waited=True)
+        except StoreError as error:
+            conversation.services.health.fault("store", str(error))
+        finally:
+            conversation.session.jobs.discard(self._engine)
+
+    async def _step(self, answer: object, waited: bool) -> Request | Done | None:
+        """Take a step and store it, so that no other process repeats the work.
+
+        None once what the work rests on has left the log.
+        """
+        conversation, step = self._conversation, partial(advance, self._steps, answer)
+        session, turn = conversation.session, conversation.turn
+        async with session.lock:
+            if waited:
+                with suppress(StoreError):
+                    await session.sync()
+            if not self._still_logged():
+                return None
+            turn.now, length = conversation.services.clock(), len(turn.log.records)
+            with session.change():
+                result = await off_loop(step) if waited or conversation.inbound.heavy else step()
+            if len(turn.log.records) > length:
+                self._last = turn.log.records[-1]
+                await self._save()
+            return result if self._still_logged() else None
+
+    async def _save(self) -> None:
+        conversation = self._conversation
+        for races in range(1, RACES + 1):
+            with suppress(Conflict):
+                await conversation.session.save(conversation.turn.now)
+                break
+            await conversation.catch_up(races)
+
+    def _still_logged(self) -> bool:
+        log, branch = self._conversation.turn.log, self._conversation.turn.branch
+        if self._epoch == self._conversation.session.epoch:
+            return True
+        path = log.path(branch.tip.number) if log.has(branch.tip) else []
+        same = [entry.number for entry in path] == [entry.number for entry in branch.entries]
+        return same and (self._last is None or self._last in reversed(log.records))

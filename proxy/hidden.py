@@ -1,0 +1,66 @@
+"""Answering the model's calls to our tools, and storing the rounds that the client never sees."""
+
+import re
+from collections.abc import Sequence
+
+from engines.message import Message, Part
+from engines.records import Exchange, Rounds
+from proxy.conversation import Conversation
+
+REF = re.compile(r"m\d{5,}")
+NO_REFS = "The log cannot be written just now, so this is unavailable. Carry on without it."
+
+
+async def run_tools(
+    conversation: Conversation, said: Sequence[Message], calls: Sequence[Part]
+) -> None:
+    """Answer a round that called only our tools."""
+    turn = conversation.turn
+
+    async def change() -> None:
+        if conversation.overtaken:
+            return  # the model must see what the other try did first
+        length, plan = len(turn.log.records), turn.view.plan
+        turn.rounds += [*said, *await _answer(conversation, calls)]
+        if len(turn.log.records) > length:
+            raws = tuple(message.raw for message in turn.rounds)
+            turn.log.add(Rounds(turn.branch.tip.number, plan.number if plan else 0, raws))
+            turn.rounds = []
+
+    await conversation.commit(change)
+
+
+async def keep_exchange(
+    conversation: Conversation,
+    received: list[Message],
+    said: Sequence[Message],
+    calls: Sequence[Part],
+) -> None:
+    """Store what the upstream saw of a reply, to be put back when the client returns it."""
+    turn = conversation.turn
+
+    async def change() -> None:
+        turn.mixed = bool(calls)
+        results = await _answer(conversation, calls) if calls else []
+        raws = tuple(message.raw for message in (*turn.rounds, *said, *results))
+        answered = conversation.log_reply(received)
+        first = answered.entries[len(turn.branch)]
+        turn.log.add(Exchange(first.number, answered.tip.number, raws))
+
+    if received:
+        await conversation.commit(change)
+
+
+async def _answer(conversation: Conversation, calls: Sequence[Part]) -> list[Message]:
+    turn, session, inbound = conversation.turn, conversation.session, conversation.inbound
+    if turn.durable:  # so that a search sees all of the log, and the refs that tools give last
+        await session.save(turn.now)
+    texts = []
+    for call in calls:
+        text = await conversation.attempt(call.name, inbound.lineup.tools[call.name].run, call)
+        texts.append(text or f"{call.name} failed and changed nothing. Carry on without it.")
+    if not turn.durable:
+        unstored = session.unstored
+        texts = [text if unstored.isdisjoint(REF.findall(text)) else NO_REFS for text in texts]
+    results = inbound.body.wire.results(list(zip(calls, texts, strict=True)))
+    return [message.owned() for message in results]
