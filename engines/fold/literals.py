@@ -44,7 +44,7 @@ OUTCOME_WORDS = frozenset(["pass", "passed", "fail", "failed", "true", "false", 
 class Literal(NamedTuple):
     check: Check
     firm: bool = True  # whether the claim surely asserts it; if not, it cannot refute the claim
-    proves: bool = True  # if not, it can only refute
+    pieces: Sequence[str] | None = None  # of a quote; one must be absent to refute the claim
 
 
 def ground_claim(
@@ -55,9 +55,8 @@ def ground_claim(
     steps = list(claim.source_steps)
     for literal in _literals(claim):
         result = grounder.check(literal.check, claim.source_steps)
-        if not literal.proves and result.verdict != "contradicted":
-            continue
-        verdicts.append(_weighed(literal, result.verdict))
+        doubtful = result.verdict == "contradicted" and not _refutes(grounder, literal)
+        verdicts.append("unknown" if doubtful else result.verdict)
         proves = result.verdict == "supported" and result.check_name in ("quote", "test_outcome")
         if proves and cited.isdisjoint(found := grounder.positions([result.step])):
             steps.append(result.step)
@@ -99,8 +98,7 @@ def file_of(carrier: CarrierEdit | CarrierRecord) -> str:
 
 
 def paths_of(claim: Claim) -> list[str]:
-    targets = (literal.check.target for literal in _literals(claim) if literal.proves)
-    return list(filter(_is_path, targets))
+    return [found.check.target for found in _literals(claim) if _is_path(found.check.target)]
 
 
 def _dated(
@@ -112,8 +110,12 @@ def _dated(
     return replace(grounding, stale_step=stale_step)
 
 
-def _weighed(literal: Literal, verdict: Verdict) -> Verdict:
-    return "unknown" if verdict == "contradicted" and not literal.firm else verdict
+def _refutes(grounder: Grounder, literal: Literal) -> bool:
+    """Whether a literal that the log contradicts takes its claim with it."""
+    if not literal.firm or literal.pieces is None or literal.pieces == [literal.check.target]:
+        return literal.firm
+    results = (grounder.check(Check("quote", piece)) for piece in literal.pieces)
+    return any(result.verdict == "contradicted" for result in results)
 
 
 def _literals(claim: Claim) -> Iterator[Literal]:
@@ -136,7 +138,7 @@ def _literals(claim: Claim) -> Iterator[Literal]:
         if is_file and not absent:
             yield Literal(Check("path_seen", quote))
         else:
-            yield from _quoted(quote, not absent)
+            yield Literal(Check("quote", quote), not absent, _pieces(quote))
     for number in NUMBER.findall(" ".join(word for word in words if word not in bare)):
         yield Literal(Check("quote", number), firm=False)  # it may be a count or a sum
     value = (claim.value or "").strip()[:CHECKED_CHARACTERS]
@@ -149,18 +151,14 @@ def _literals(claim: Claim) -> Iterator[Literal]:
             yield Literal(Check("quote", ref[:CHECKED_CHARACTERS]), firm=False)
 
 
-def _quoted(quote: str, firm: bool) -> Iterator[Literal]:
+def _pieces(quote: str) -> list[str]:
     """`Pool.acquire()` and `waited … s` assert their pieces, and not that very spelling."""
-    pieces = [
+    return [
         name
         for piece in map(str.strip, ELISION.split(quote))
         for name in (re.findall(r"\w+", piece) if DOTTED.fullmatch(piece) else [piece])
         if name
     ]
-    whole = pieces == [quote]
-    yield Literal(Check("quote", quote), firm and whole)
-    if not whole:
-        yield from (Literal(Check("quote", piece), firm, proves=False) for piece in pieces)
 
 
 def _outcome(claim: Claim) -> Literal | None:
