@@ -35,7 +35,7 @@ limits:
   body_mb: 256            # a request, once decompressed, or a reply that is not streamed
   messages: 200000        # in one request
   event_mb: 64            # one event of a stream
-  memory_mb: 300          # for live sessions; the least recently used reload from the store
+  memory_mb: 400          # for live sessions; the least recently used reload from the store
   rounds: 10              # upstream calls for one reply
   idle_seconds: 600       # of silence from the upstream
   keep_alive_seconds: 15  # of silence before the client gets a comment
@@ -51,7 +51,7 @@ digest:
 
 fold:
   share: 0.36             # of rewrites, how many get a fold
-  lead_turns: 8           # start this many requests before a rewrite
+  lead_turns: 12          # start this many requests before a rewrite
   trigger_tokens:         # fold after this many new tokens, in place of the scheduler
   keep_tokens: 2000       # the newest tokens, which a fold leaves
   checkpoint_tokens: 3000 # the most that a checkpoint takes

@@ -87,7 +87,7 @@ class Limits(Options):
     body_mb: Amount = 256
     messages: Count = 200_000
     event_mb: Amount = 64
-    memory_mb: Amount = 300
+    memory_mb: Amount = 400
     rounds: Annotated[int, Field(ge=2)] = 10
     idle_seconds: Amount = 600
     keep_alive_seconds: Amount = 15

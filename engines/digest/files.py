@@ -51,14 +51,19 @@ class Interest(NamedTuple):
 class Piece:
     """Whole lines, or no text where a later read or write has outdated it."""
 
-    __slots__ = ("edited", "names", "position", "text")
+    __slots__ = ("_source", "_start", "_stop", "edited", "names", "position")
 
-    def __init__(self, text: str, position: int, edited: bool) -> None:
-        self.position, self.edited = position, edited
-        self.hold(text)
+    def __init__(self, source: str, start: int, stop: int, position: int, edited: bool) -> None:
+        """The source is usually a message's own text, so a piece takes no memory for a copy."""
+        self._source, self._start, self._stop = source, start, stop
+        self.position, self.edited, self.names = position, edited, names_in(self.text)
+
+    @property
+    def text(self) -> str:
+        return self._source[self._start : self._stop]
 
     def hold(self, text: str) -> None:
-        self.text, self.names = text, names_in(text)
+        self._source, self._start, self._stop, self.names = text, 0, len(text), names_in(text)
 
 
 @dataclass(slots=True, eq=False)
@@ -238,7 +243,7 @@ def _split(text: str, position: int, *, edited: bool = False) -> Iterator[Piece]
             text.find("\n\n", low, high) + 1 or text.find("\n", start + PIECE_CHARACTERS, high) + 1
         )
         stop = stop or text.find("\n", high, high + 2 * PIECE_CHARACTERS) + 1 or high
-        yield Piece(text[start:stop], position, edited)
+        yield Piece(text, start, stop, position, edited)
         start = stop
 
 
