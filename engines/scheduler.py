@@ -12,7 +12,7 @@ from engines.turn import Turn
 
 Profile = Literal["lean", "balanced", "careful"]
 
-FACT_COST: dict[Profile, float] = {"lean": 4_500, "balanced": 30_000, "careful": 115_000}
+FACT_COST: dict[Profile, float] = {"lean": 4_500, "balanced": 37_000, "careful": 135_000}
 SHORT_TOKENS = 32_000
 NEAR_WINDOW = 0.8  # agents start to compact by themselves a little above this
 NEAR_ROOM = 0.7  # of what a large system prompt leaves
@@ -21,7 +21,7 @@ TURNS_PER_REWRITE = 15
 FRESH_PER_ROOT_COST = 48  # a digest's new text grows with the square root of a fact's cost
 TAIL_PER_COST = 0.02
 LOSSES_PER_REWRITE = 0.1  # facts
-LOSSES_PER_READING = 0.015  # facts, for each long message that is hidden
+LOSSES_PER_READING = 0.01  # facts, for each long message that is hidden
 READING_TOKENS = 400
 FOLD_COST = 5_000  # role calls, averaged over the rewrites with and without a fold
 YOUNG_MARGIN = 8.0

@@ -75,4 +75,7 @@ def framed(tag: str, header: str, text: str) -> str:
 def excerpt(text: str, characters: int = 80) -> str:
     """The opening words, on one line."""
     line = " ".join(text[: characters * 4].split())
-    return line if len(line) <= characters else line[: characters - 1] + "…"
+    if len(line) <= characters and len(text) <= characters * 4:
+        return line
+    # Half a name looks like a whole one, so the cut falls between words where it can.
+    return (line[:characters].rpartition(" ")[0] or line[: characters - 1]) + "…"

@@ -27,7 +27,7 @@ READ_AHEAD_TURNS = 5
 
 
 class DigestOptions(Options):
-    max_tokens: int = Field(40_000, ge=1000, description="Standing instructions included.")
+    max_tokens: int = Field(default=40_000, ge=1000, description="Standing instructions included.")
 
 
 class Digest(Engine):
@@ -149,7 +149,9 @@ class Digest(Engine):
             if count_tokens(text) <= limit:
                 return text, scope
             tokens = min(tokens * 9 // 10, tokens * limit // count_tokens(text))
-        return bare_text(scope, handoff=not bare), replace(scope, checkpoint=None)
+        # A handoff outgrows half the room only if the window has shrunk since it was written.
+        handoff_tokens = 0 if bare else max(turn.terms.window - turn.head_tokens, 0) // 2
+        return bare_text(scope, handoff_tokens), replace(scope, checkpoint=None)
 
 
 def _in_force(turn: Turn) -> Block | None:

@@ -104,9 +104,8 @@ class Files:
         if failed:
             return None
         for path in (*action.reads, *action.writes):
-            for passage in self.passages:
-                if passage.of(path):
-                    passage.touched = request
+            for passage in self._of(path):
+                passage.touched = request
         while self.passages and request - self.passages[0].touched >= FORGOTTEN_AFTER:
             self.passages.popleft()
         self._edits += [request] * len(action.writes)
@@ -121,6 +120,10 @@ class Files:
             self.passages.append(Passage(paths, position, request, pieces, opening))
             return self.passages[-1]
         return None
+
+    def _of(self, path: str) -> list[Passage]:
+        name = "" if "*" in path else posixpath.basename(path)  # a quick test that most fail
+        return [seen for seen in self.passages if name in "".join(seen.paths) and seen.of(path)]
 
     def _outdate(self, action: Action, position: int) -> None:
         """Forget what a call has changed, or may have, without spelling out how."""
@@ -137,14 +140,14 @@ class Files:
             self.swept = position
 
     def _forget(self, path: str) -> None:
-        for passage in [passage for passage in self.passages if passage.of(path)]:
+        for passage in self._of(path):
             self.passages.remove(passage)
 
     def _supersede(self, paths: tuple[str, ...], text: str, partial: bool) -> None:
         if not partial:
             for path in paths:
                 self._forget(path)
-        earlier = [passage for passage in self.passages if any(map(passage.of, paths))]
+        earlier = dict.fromkeys(chain.from_iterable(map(self._of, paths)))
         lines = set(text.split("\n")) if earlier else set()
         for piece in (piece for passage in earlier for piece in passage.pieces if piece.text):
             own = [line for line in piece.text.split("\n") if len(line) >= TELLING_CHARACTERS]
@@ -157,9 +160,8 @@ class Files:
         if old is None:
             self._forget(path)
         elif old.strip():
-            for passage in self.passages:
-                if passage.of(path):
-                    placed |= _edit(passage, old, new, position, placed)
+            for passage in self._of(path):
+                placed |= _edit(passage, old, new, position, placed)
         if not placed and new.strip():
             pieces = list(_split(new[:PASSAGE_CHARACTERS], position, edited=old is not None))
             opening = OPENING if old is None else 1.0

@@ -23,6 +23,7 @@ WEIGHTS = {
 }
 PATIENCE = 6.0  # requests
 FADE = 1.4
+OWN_FADE = 1.0  # an agent comes back to the names in its own calls
 CROWD = 40.0  # names
 CROWDING = 0.65
 FILE = 3.0
@@ -71,7 +72,8 @@ def ledger(
         if seen.position >= scope.cut:
             known.update(seen.names)
         elif not scope.dropped(seen.position):
-            weight = WEIGHTS[seen.way] * (1 + (request - seen.request) / PATIENCE) ** -FADE
+            fade = OWN_FADE if seen.way in ("used", "wrote") else FADE
+            weight = WEIGHTS[seen.way] * (1 + (request - seen.request) / PATIENCE) ** -fade
             weight *= (1 + len(seen.names) / CROWD) ** -CROWDING
             if weight > least * NEGLIGIBLE:
                 weighed.append((weight, seen))

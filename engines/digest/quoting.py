@@ -3,6 +3,8 @@
 import re
 from functools import lru_cache
 
+from engines.summary import excerpt
+
 TAGS = r"digest|user-said|system-said|tool-text|agent-plan|\w{0,12}checkpoint"
 OWN_TAG = re.compile(rf"<(?=\s{{0,9}}/?\s{{0,9}}(?:{TAGS})(?![\w-]))", re.IGNORECASE)
 SENTENCE_END = re.compile(r"(?<=[.!?。])\s+|\n+")
@@ -25,11 +27,7 @@ def tagged(tag: str, text: str, source: str = "") -> str:
 
 
 def one_line(text: str, characters: int) -> str:
-    line = " ".join(text[: characters * 3].split())
-    if len(line) > characters or len(text) > characters * 3:
-        # Half a name looks like a whole one, so the cut falls between words where it can.
-        line = (line[:characters].rpartition(" ")[0] or line[:characters]) + "…"
-    return escaped(line)
+    return escaped(excerpt(text, characters))
 
 
 @lru_cache(maxsize=1024)

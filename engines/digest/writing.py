@@ -10,6 +10,8 @@ from engines.digest.narrative import carried
 from engines.digest.reading import Reading
 from engines.digest.scope import Scope
 from engines.message import count_tokens
+from engines.refs import Ref
+from engines.truncation import ends
 
 HEADER = files(__package__).joinpath("header.txt").read_text(encoding="utf-8").strip()
 WORDS_TOKENS = 4000
@@ -24,12 +26,13 @@ class Budget:
     break_even: float  # the chance of use per request that earns a token its place
 
 
-def bare_text(scope: Scope, handoff: bool) -> str:
+def bare_text(scope: Scope, handoff_tokens: int) -> str:
     span = f" ({scope.span(scope.start, scope.cut)})" if scope.refs else ""
     count = scope.cut - scope.start
     header = f"History, not a new request: {count} earlier messages{span} are hidden to save space."
-    whole = [block.text for block in scope.handoffs[-1:] if handoff]
-    return "\n".join(["<digest>", header, *whole, "</digest>"])
+    newest = scope.handoffs[-1:] if handoff_tokens else ()
+    notes = (ends(block.text, handoff_tokens, str(Ref("b", block.number))) for block in newest)
+    return "\n".join(["<digest>", header, *notes, "</digest>"])
 
 
 def digest_text(reading: Reading, scope: Scope, budget: Budget, how_to_fetch: str) -> str:

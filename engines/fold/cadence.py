@@ -6,13 +6,14 @@ import msgspec
 
 from engines.branch import Branch
 from engines.fold.options import FoldOptions
-from engines.fold.state import ATTEMPT, FoldEvent, landed, pending, rewrites_since
+from engines.fold.state import ATTEMPT, COMMIT, FoldEvent, landed, pending, rewrites_since
 from engines.turn import Turn
 
 BACK_OFF_TOKENS = 6000
 DOUBLINGS = 6
 WASTED_SHARE = 0.015  # of the session's spend, once folds keep failing
 PROOF_REPLIES = 4
+NEEDED_SHARE = 0.7  # of the window; past it, a rewrite is coming whether or not it pays
 
 
 def cut(branch: Branch, keep_tokens: int) -> int:
@@ -25,20 +26,37 @@ def cut(branch: Branch, keep_tokens: int) -> int:
 
 def credit(turn: Turn, last: FoldEvent | None, options: FoldOptions) -> float:
     """Each rewrite earns a share of a fold. Little is saved up, so no pause ends in a burst."""
-    if last is None:
-        return 0.0
     share = options.share if "digest" in turn.terms.engines else 1.0
+    if last is None:
+        return min(share * len(turn.log.plans), 1.0)
     return min(last.credit + share * rewrites_since(turn, last), 1.0)
 
 
 def earned(turn: Turn, last: FoldEvent | None, options: FoldOptions) -> bool:
-    return last is None or (credit(turn, last, options) >= 0 and not pending(turn, last))
+    if last is not None:
+        return credit(turn, last, options) >= 0 and not pending(turn, last)
+    needed = "digest" not in turn.terms.engines or turn.tokens > turn.terms.window * NEEDED_SHARE
+    return needed or _in_profit(turn)
+
+
+def _in_profit(turn: Turn) -> bool:
+    """Many sessions end soon after their first rewrite, with nothing saved to pay for a fold."""
+    log, branch, prices = turn.log, turn.branch, turn.terms.prices
+    if turn.view.plan is None:
+        return False
+    first = next(plan for plan in log.plans if log.on(branch, plan.at))
+    requests = (len(branch) - log.entries[first.at].position) // 2
+    saved = (branch.tokens() - turn.view.tokens) * requests * prices.cache_read
+    return saved >= turn.tokens * (prices.cache_write - prices.cache_read)
 
 
 def worth_folding(turn: Turn, last: FoldEvent | None, options: FoldOptions) -> bool:
-    new = turn.branch.tokens(last.log_offset if last else 0)
-    old_enough = turn.branch.tokens(0, cut(turn.branch, options.tail(turn.terms.window)))
-    return min(new, old_enough) >= 2 * options.budget(turn.terms.window)
+    branch, window = turn.branch, turn.terms.window
+    stop, budget = cut(branch, options.tail(window)), options.budget(window)
+    new = min(branch.tokens(last.log_offset if last else 0), branch.tokens(0, stop))
+    # Just after a rewrite, the roles would have little to read but the digest.
+    digested = turn.view.covers[0].stop if turn.view.covers else 0
+    return new >= 2 * budget and branch.tokens(min(digested, stop), stop) >= budget
 
 
 def allowed(turn: Turn, last: FoldEvent | None, options: FoldOptions) -> bool:
@@ -56,7 +74,8 @@ def _backed_off(turn: Turn, last: FoldEvent | None) -> bool:
     # Doubling alone knows no prices, and a reasoning model can fail at great length.
     prices, requests = turn.terms.prices, (len(turn.branch) - last.log_offset) // 2
     spent = new * prices.cache_write + requests * prices.cache_read * turn.tokens / 2
-    return last.failures > 1 and spent * WASTED_SHARE < last.cost
+    mishap = last.failures == 1 and COMMIT in turn.log.notes
+    return not mishap and spent * WASTED_SHARE < last.cost
 
 
 def _branches_die(turn: Turn) -> bool:

@@ -10,7 +10,7 @@ SMALLEST_CHECKPOINT = 300
 class FoldOptions(Options):
     share: float = Field(default=0.36, gt=0, le=1, description="Of rewrites, how many get a fold.")
     lead_turns: int = Field(
-        default=8, ge=0, description="Start this many requests before a rewrite."
+        default=12, ge=0, description="Start this many requests before a rewrite."
     )
     trigger_tokens: int | None = Field(
         default=None,

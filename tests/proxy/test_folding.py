@@ -41,18 +41,19 @@ async def test_a_fold_reads_the_agents_cache_and_lands_with_the_ledger(
     upstream.script = play_roles
     proxy = await start_proxy(engines=["digest", "fold"])
     agent = proxy.agent(protocol, stream=stream)
-    await agent.work(30, size=6000)
+    await agent.work(45, size=6000)
     tracker, compiler = upstream.role_calls[:2]
     assert (tracker.role, compiler.role) == ("tracker", "compiler")
     for call in (tracker, compiler):
         assert call.body["model"] == agent.model
         assert agent.key in str(call.headers.values())
         assert call.cached > 0.85 * call.tokens
-    first = rewrites(upstream.requests)[0].messages[0].text
-    assert CHECKPOINT in first
-    assert "Next: Read on." in first
-    assert "Read the next files." in rewrites(upstream.requests)[0].text
-    assert ".py" in first.partition("</carryon_checkpoint>")[2]
+    first, second, *_ = rewrites(upstream.requests)
+    assert CHECKPOINT not in first.text
+    digest = second.messages[0].text
+    assert "Next: Read on." in digest
+    assert "Read the next files." in second.text
+    assert ".py" in digest.partition("</carryon_checkpoint>")[2]
 
 
 async def test_a_late_fold_holds_nothing_up_and_lands_in_a_later_rewrite(start_proxy, upstream):

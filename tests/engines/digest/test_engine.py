@@ -291,3 +291,15 @@ def test_view_rewrites_and_memory_level_off_over_10_000_turns():
     assert mean(sizes[-2500:]) < mean(sizes[2500:5000]) * 1.05
     assert 0 < sum(rewrites[-2500:]) <= sum(rewrites[2500:5000]) * 1.1
     assert memory[1] < memory[0] * 1.05
+
+
+def test_a_handoff_that_a_smaller_window_cannot_hold_keeps_its_ends():
+    desk = Desk("digest")
+    desk.read(2)
+    cover_with(desk, "handoff", "Start afresh. " * 6000 + "Then stop.", 0, 3)
+    desk.read(2)
+    desk.terms.window = 8000
+    desk.before()
+    assert desk.turn.tokens < 8000
+    assert "Then stop." in desk.text
+    assert "retrieve b1 from offset" in desk.text

@@ -21,11 +21,11 @@ def work(session, rewrites, **how):
 
 
 def test_nothing_is_asked_until_a_rewrite_is_near():
-    session = Session()
+    session = Session(["fold"])
     session.read(20)
-    session.turns_left = 9
+    session.turns_left = 13
     assert not session.after()
-    session.turns_left = 8
+    session.turns_left = 12
     turn = session.turn
     turn.durable = False
     assert not session.run(session.engine.after(turn))
@@ -33,6 +33,32 @@ def test_nothing_is_asked_until_a_rewrite_is_near():
     assert not urgent(session.turn)
     session.read(20)
     assert not session.after()
+
+
+def test_the_first_fold_waits_until_rewrites_have_paid_for_themselves():
+    session = Session()
+    session.read(20)
+    assert not session.after()
+    session.rewrite()
+    session.read(size=100_000)
+    assert not session.after()
+    session.read(15, size=100)
+    assert session.after()
+
+
+def test_a_fold_waits_for_steps_that_it_can_read_whole():
+    session = Session(["fold"])
+    session.read(20)
+    session.rewrite()
+    assert not session.after()
+    session.read(3)
+    assert session.after()
+
+
+def test_a_rewrite_that_the_window_forces_gets_a_fold_even_if_it_is_the_first():
+    session = Session(window=50_000)
+    session.read(20)
+    assert session.after()
 
 
 @pytest.mark.parametrize(("engines", "folds"), [(["digest", "fold"], 10), (["fold"], 30)])
@@ -77,7 +103,7 @@ def test_a_fixed_trigger_counts_new_tokens_and_keeps_its_tail():
 
 
 def test_each_failure_doubles_the_wait():
-    session = Session()
+    session = Session(["fold"])
     for _ in range(110):
         session.read()
         session.after(Answer(error="429"))
@@ -94,8 +120,20 @@ def test_a_model_that_never_folds_costs_under_three_percent(cost):
     assert sum(attempt.cost for attempt in session.status.attempts) < 0.03 * spent
 
 
+@pytest.mark.parametrize("has_folded", [False, True])
+def test_a_costly_failure_is_retried_soon_only_where_folds_have_worked(has_folded):
+    session = Session(["fold"])
+    if has_folded:
+        session.fold()
+        session.rewrite()
+    session.read(20)
+    assert session.after(model=lambda *_: "No.", cost=6000)
+    session.read(10)
+    assert bool(session.after()) == has_folded
+
+
 def test_a_fold_that_may_be_running_elsewhere_is_given_time():
-    session = Session()
+    session = Session(["fold"])
     session.read(20)
     steps = session.engine.after(session.turn)
     next(steps)
@@ -108,7 +146,7 @@ def test_a_fold_that_may_be_running_elsewhere_is_given_time():
 
 
 def test_folds_pause_while_branches_die_and_resume_on_one_that_lives():
-    session = Session()
+    session = Session(["fold"])
     session.read(20)
     for _ in range(40):
         task, _, _, *rest = session.branch.messages

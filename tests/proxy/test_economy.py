@@ -1,0 +1,33 @@
+"""The default engines against no proxy, on sessions that are unkind to them."""
+
+import pytest
+
+from bench import economy_sessions as sessions
+
+MODEL, TURNS = "gpt-5", 36
+
+
+async def cost_ratios(kind, clients):
+    plain = await sessions.direct(kind, TURNS, MODEL, clients)
+    proxied = await sessions.proxied(kind, TURNS, MODEL, clients)
+    return [own / base for own, base in zip(proxied.costs, plain.costs, strict=True)], proxied
+
+
+@pytest.mark.parametrize("kind", [sessions.research, sessions.screenshots, sessions.pauses])
+async def test_a_session_never_costs_much_more_and_ends_cheaper(kind, clients):
+    ratios, _ = await cost_ratios(kind, clients)
+    assert max(ratios) <= 1.15
+    assert ratios[-1] < 0.9
+
+
+async def test_a_chat_without_tools_costs_the_same(clients):
+    ratios, _ = await cost_ratios(sessions.chat, clients)
+    assert ratios == pytest.approx([1.0] * TURNS)
+
+
+@pytest.mark.parametrize("kind", sessions.SLIDING)
+async def test_a_sliding_history_wastes_neither_money_nor_disk(kind, clients):
+    ratios, proxied = await cost_ratios(kind, clients)
+    assert ratios[-1] <= 1.1
+    assert proxied.role_calls <= 4
+    assert proxied.disk_growth <= 1.35
