@@ -22,7 +22,7 @@ import psutil
 import uvloop
 
 from bench.processes import foldline, relay
-from bench.timed import TimedAgent, TimedUpstream
+from bench.timed import RESULT_CHARACTERS, TimedAgent, TimedUpstream
 from tests.support.script import PROTOCOLS
 
 HISTORY_BYTES = 400_000
@@ -99,7 +99,7 @@ async def load(sessions, turns, db=None):
     async with TimedUpstream() as upstream:
         agents = [TimedAgent(upstream, PROTOCOLS[n % 3], seed=n) for n in range(sessions)]
         for agent in agents:
-            agent.grow(HISTORY_BYTES)
+            agent.grow(HISTORY_BYTES - turns * RESULT_CHARACTERS // 2)  # its mean over the run
         server = foldline(upstream.url, db) if db else relay(upstream.url)
         async with _on_one_core(server) as client:
             first = await _phase(agents, 1, client, server)

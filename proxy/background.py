@@ -67,7 +67,8 @@ class _Job:
             if waited:
                 with suppress(StoreError):
                     await session.sync()
-            if not self._still_logged():
+            # If the agent has already gone on, the work starts after its newer turn instead.
+            if not (self._still_logged() and (waited or conversation.thread in session.threads)):
                 return None
             turn.now, length = conversation.services.clock(), len(turn.log.records)
             with session.change():

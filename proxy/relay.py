@@ -17,6 +17,7 @@ from proxy.routes import Route, error_wire
 from proxy.services import Services, off_loop
 from proxy.upstream import Headers, end_to_end
 from proxy.wire.body import split
+from proxy.wire.chunks import Chunks
 from proxy.wire.protocol import Unreadable, Wire
 
 HEAVY_BYTES = 400_000
@@ -48,13 +49,14 @@ class Relay:
             body = wire.error(refused.status, str(refused), refused.code)
             return web.Response(body=body, status=refused.status, content_type="application/json")
 
-    async def _read(self, request: web.BaseRequest) -> bytes:
+    async def _read(self, request: web.BaseRequest) -> Chunks:
         room, chunks = self._limits.body_mb * 1e6, []
         if request.headers.get("Expect", "").lower() == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         try:
             fits = (request.content_length or 0) <= room
-            while fits and (chunk := await request.content.readany()):
+            while fits and not request.content.at_eof():
+                chunk, _ = await request.content.readchunk()
                 chunks.append(chunk)
                 fits = (room := room - len(chunk)) >= 0
         except web.RequestPayloadError:
@@ -63,7 +65,7 @@ class Relay:
         if not fits:
             message = f"The request body is over {self._limits.body_mb:g} MB. Raise limits.body_mb."
             raise Refused(413, "request_too_large", message)
-        return b"".join(chunks)
+        return Chunks(chunks)
 
     async def _open(
         self, request: web.BaseRequest, route: Route
@@ -71,16 +73,16 @@ class Relay:
         """The body's bytes go no further, so that a long stream does not keep them in memory."""
         data, headers = await self._read(request), end_to_end(request.headers)
         if route.wire is None or request.method != "POST":
-            return await self._pass(request, route, headers, data)
+            return await self._pass(request, route, headers, bytes(data))
         try:
             conversation = await self._begin(request, route, route.wire, headers, data)
         except Refused:
             raise
         except Unreadable as unreadable:
-            return await self._pass(request, route, headers, data, str(unreadable))
+            return await self._pass(request, route, headers, bytes(data), str(unreadable))
         except Exception as error:
             self._services.health.fault("proxy", type(error).__name__, error)
-            return await self._pass(request, route, headers, data, "a fault in foldline")
+            return await self._pass(request, route, headers, bytes(data), "a fault in foldline")
         if route.counts:
             additions = conversation.additions()
             headers = conversation.inbound.headers_for(additions)
@@ -88,7 +90,7 @@ class Relay:
         return conversation
 
     async def _begin(
-        self, request: web.BaseRequest, route: Route, wire: Wire, headers: Headers, data: bytes
+        self, request: web.BaseRequest, route: Route, wire: Wire, headers: Headers, data: Chunks
     ) -> Conversation:
         services, given = self._services, request.headers
         engines, window = clients.chosen_engines(given), clients.chosen_window(given)

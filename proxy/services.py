@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -17,6 +18,9 @@ from proxy.upstream import Upstream
 from storage.store import Store
 
 T = TypeVar("T")
+
+# Python runs one thread at a time, and each further one keeps a heap of its own.
+WORKERS = ThreadPoolExecutor(2, "work")
 
 
 @dataclass(slots=True)
@@ -54,7 +58,7 @@ class Services:
 
 async def off_loop(work: Callable[[], T]) -> T:
     """Run on a thread. A cancelled caller waits for it, and so keeps any lock that it holds."""
-    future = asyncio.get_running_loop().run_in_executor(None, work)
+    future = asyncio.get_running_loop().run_in_executor(WORKERS, work)
     try:
         return await asyncio.shield(future)
     except asyncio.CancelledError:

@@ -14,6 +14,7 @@ from proxy.health import Health
 from proxy.session import Caller, Session
 from proxy.thread import Thread
 from proxy.wire.body import Body
+from proxy.wire.chunks import Chunks
 from storage.store import Conflict, Identity, Store, StoreError
 
 TRAIL_SECONDS = 0.5
@@ -50,7 +51,7 @@ class Sessions:
     def __len__(self) -> int:
         return len(self._live)
 
-    def previous(self, caller: Caller, data: bytes) -> Thread | None:
+    def previous(self, caller: Caller, data: Chunks) -> Thread | None:
         """The thread whose last body is likeliest to spare us reading this one."""
         sessions = reversed(self._recent.get(caller, {}).values())
         newest = None

@@ -10,7 +10,7 @@ from proxy.wire.body import Body, Splicer
 BYTES_PER_BODY_BYTE = 3  # its messages, their texts, and what engines have made of those
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Thread:
     """All of it can be rebuilt from the log and the next request."""
 

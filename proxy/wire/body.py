@@ -6,14 +6,14 @@ An agent's body mostly repeats its last one. The repeated bytes are compared, ne
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain, takewhile
-from operator import indexOf
+from itertools import takewhile
 
 import msgspec
 import orjson
 
 from engines.message import Message
 from proxy.errors import Refused
+from proxy.wire.chunks import Chunks
 from proxy.wire.protocol import Additions, Envelope, Unreadable, Wire
 from proxy.wire.values import loads
 
@@ -22,6 +22,7 @@ ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 BEFORE_VALUE = re.compile(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*+"\s*:\s*')
 BEFORE_ITEM = re.compile(rb"\s*,?\s*")
 SURROGATE = re.compile(rb"\\u[dD]")
+GLANCE = 2000
 RESTLESS = 4  # clients move marks and reminders among their last few messages
 
 
@@ -43,9 +44,9 @@ class Spelling:
         """Where the first so many messages end."""
         return self.starts[2 * messages]
 
-    def shared(self, data: bytes) -> int:
+    def shared(self, data: Chunks) -> int:
         """How many messages, with all that comes before them, `data` repeats byte for byte."""
-        return indexOf(chain(map(data.startswith, self.pieces, self.starts), [False]), False) // 2
+        return data.repeats(self.pieces, self.starts) // 2
 
 
 @dataclass(slots=True)
@@ -56,25 +57,26 @@ class Body:
     same: int  # how many of `history` came over from the previous body
     spelling: Spelling = field(default_factory=Spelling)
 
-    def resembles(self, data: bytes) -> bool:
+    def resembles(self, data: Chunks) -> bool:
         """A cheap guess at whether `data` continues this body."""
         pieces, starts = self.spelling.pieces, self.spelling.starts
         at = 2 * (len(self.envelope.leading) + max(len(self.history) - RESTLESS, 0)) + 1
-        return at < len(pieces) and data.startswith(pieces[at], starts[at])
+        ending = pieces[at][-GLANCE:] if at < len(pieces) else b""
+        return bool(ending) and data.between(starts[at + 1] - len(ending), starts[at + 1]) == ending
 
 
-def split(wire: Wire, data: bytes, previous: Body | None, shared: int, max_messages: int) -> Body:
+def split(wire: Wire, data: Chunks, previous: Body | None, shared: int, max_messages: int) -> Body:
     """Raises `Refused` for what no upstream would take, and `Unreadable` for what one might."""
     earlier = [*previous.envelope.leading, *previous.history] if previous else []
     spelled = previous.spelling if previous else Spelling()
     pieces, starts = spelled.pieces[: 2 * shared], spelled.starts[: 2 * shared + 1]
     # A 0 stands in for the shared messages.
-    rest = b"".join((pieces[0], b"0", memoryview(data)[starts[-1] :])) if shared else data
+    rest = pieces[0] + b"0" + data.between(starts[-1], len(data)) if shared else bytes(data)
     try:
         fields, spans = _outline(wire, rest)
     except Refused:
         if shared:
-            _outline(wire, data)  # for the position of the fault in what the client sent
+            _outline(wire, bytes(data))  # for the position of the fault in what the client sent
         raise
     done = spans.pop(0)[1] if shared else 0
     if shared + len(spans) > max_messages:

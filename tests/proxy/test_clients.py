@@ -7,6 +7,7 @@ from proxy.clients import chosen_engines, chosen_window, declares_side, session_
 from proxy.errors import Refused
 from proxy.routes import WIRES
 from proxy.wire.body import split
+from proxy.wire.chunks import Chunks
 
 TOOLS = [{"name": "read", "input_schema": {"type": "object"}}]
 COMPACT = "CRITICAL: Respond with TEXT ONLY. Write a summary."
@@ -21,7 +22,9 @@ def is_side(headers=(), contents=("Hello.",), **fields):
     roles = ("user", "assistant")
     messages = [{"role": roles[at % 2], "content": content} for at, content in enumerate(contents)]
     data = json.dumps({"model": "m", "messages": messages, **fields}).encode()
-    return declares_side(CIMultiDict(headers), split(WIRES["messages"], data, None, 0, 100))
+    return declares_side(
+        CIMultiDict(headers), split(WIRES["messages"], Chunks([data]), None, 0, 100)
+    )
 
 
 def result(text):

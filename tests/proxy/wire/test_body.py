@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from proxy.errors import Refused
 from proxy.wire.body import Splicer, split
 from proxy.wire.chat import Chat
+from proxy.wire.chunks import Chunks
 from proxy.wire.protocol import Additions, Unreadable
 
 CHAT = Chat()
@@ -20,7 +21,8 @@ spellings = st.fixed_dictionaries(
 )
 
 
-def read(data, previous=None, limit=1000):
+def read(data, previous=None, size=7, limit=1000):
+    data = Chunks([data[at : at + size] for at in range(0, len(data), size)])
     return split(CHAT, data, previous, previous.spelling.shared(data) if previous else 0, limit)
 
 
@@ -29,14 +31,17 @@ def read(data, previous=None, limit=1000):
     st.lists(st.tuples(st.integers(0, 9), st.lists(messages, min_size=1, max_size=3), texts)),
     spellings,
     st.booleans(),
+    st.integers(1, 300),
 )
-def test_a_body_splits_alike_with_or_without_the_one_before(history, edits, spelling, head_first):
+def test_a_body_splits_alike_with_or_without_the_one_before(
+    history, edits, spelling, head_first, size
+):
     previous = None
     for keep, added, model in edits:
         history = history[:keep] + added
         fields = [("model", model), ("messages", history), ("x", {"messages": [1]})]
         data = json.dumps(dict(fields if head_first else fields[::-1]), **spelling).encode()
-        body, fresh = read(data, previous), read(data)
+        body, fresh = read(data, previous, size), read(data)
         assert [json.loads(message.raw) for message in body.history] == history
         assert (body.history, body.spelling, body.envelope) == (
             fresh.history,
