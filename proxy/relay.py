@@ -20,7 +20,7 @@ from proxy.wire.body import split
 from proxy.wire.chunks import Chunks
 from proxy.wire.protocol import Unreadable, Wire
 
-HEAVY_BYTES = 400_000
+HEAVY_BYTES = 200_000
 DISCOVERY_BYTES = 6000  # no window is so small that a shorter request needs to know it
 DISCOVERY_SECONDS = 1.0
 
