@@ -5,6 +5,7 @@ import ipaddress
 import secrets
 from collections.abc import Sequence
 from functools import lru_cache
+from hashlib import blake2b
 from typing import Self
 from urllib.parse import urlsplit
 
@@ -32,6 +33,7 @@ class Access:
         self.local = is_loopback(host)
         self._salt = salt.encode()
         self._allowed = {name.lower() for name in allowed_hosts}
+        self._trusted = lru_cache(maxsize=64)(self._is_ours)
 
     @classmethod
     async def open(cls, settings: Settings, store: Store) -> Self:
@@ -53,7 +55,7 @@ class Access:
         if request.query_string:
             values += [request.query.get(name, "") for name in QUERY_CREDENTIALS]
         credential = "\n".join(sorted(set(values) - {""})).encode(errors="surrogateescape")
-        return hmac.digest(self._salt, credential, "sha256")[:16].hex()
+        return blake2b(credential, key=self._salt, digest_size=16).hexdigest()
 
     def check_site(self, request: web.BaseRequest) -> None:
         """On loopback, refuse what a web page could send through the user's browser."""
@@ -70,7 +72,7 @@ class Access:
     def is_admin(self, presented: str) -> bool:
         return hmac.compare_digest(presented.encode(errors="replace"), self.token.encode())
 
-    def _trusted(self, url: str) -> bool:
+    def _is_ours(self, url: str) -> bool:
         try:
             host = urlsplit(url).hostname or ""
         except ValueError:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import unquote
 
 from yarl import URL
@@ -35,8 +36,9 @@ class Routes:
     def __init__(self, upstream: str | None, named: Mapping[str, str]) -> None:
         self.default = upstream
         self.named = {**({} if upstream else BUILT_IN), **named}
+        self.resolve = lru_cache(maxsize=256)(self._resolve)
 
-    def resolve(self, target: str, anthropic: bool) -> Route:
+    def _resolve(self, target: str, anthropic: bool) -> Route:
         """`target` is the path and query, still percent-encoded."""
         path, _, query = target.partition("?")
         if not path.startswith("/") or ".." in unquote(path).replace("\\", "/").split("/"):
