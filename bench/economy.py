@@ -1,6 +1,6 @@
 """Whether the default engines ever cost more than no proxy. It exits 1 if they do.
 
-    python -m bench.economy generated [--turns 60] [--only KIND]
+    python -m bench.economy generated [--turns 120] [--only KIND]
     python -m bench.economy cuts YARDSTICK_FOLDER SESSION.json.gz...
 
 `cuts` ends each recorded session early, and has the replay benchmark play and bill it.
@@ -110,7 +110,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     commands = parser.add_subparsers(required=True)
     command = commands.add_parser("generated")
-    command.add_argument("--turns", type=int, default=60)
+    command.add_argument("--turns", type=int, default=120)
     command.add_argument("--only", default="", help="part of a kind's name")
     command.set_defaults(run=generated)
     command = commands.add_parser("cuts")

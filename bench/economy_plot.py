@@ -36,7 +36,9 @@ def text(x, y, words, anchor="middle"):
 
 def point(name, missed, cost, kind):
     x, y, label = x_of(missed), y_of(cost), f"{name}: {cost:.3f}×, {missed} missed"
-    words = text(x + 8, y - 10, label, "start") if x < WIDTH / 2 else text(x, y + 21, label, "end")
+    # The line between the profiles falls to the right, and the peer is above it.
+    right_y = y + 21 if kind == "own" else y - 12
+    words = text(x + 8, y - 10, label, "start") if x < WIDTH / 2 else text(x, right_y, label, "end")
     return f'<circle class="{kind}" cx="{x}" cy="{y}" r="5"/>{words}'
 
 

@@ -6,10 +6,8 @@ Each kind is a function of a `Sitting` and a turn's number, which prepares that 
 import asyncio
 import base64
 import random
-import sqlite3
 import tempfile
 import time
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from bench import roles
@@ -162,15 +160,10 @@ async def proxied(kind, turns, model, clients):
                         sitting, kind, range(len(costs), turns * third // 3), costs
                     )
                     await server.sessions.flush()
-                    disk.append(_bytes_in(settings.db))
+                    # A search brings the index, which trails the log, up to date.
+                    await server.store.search("grain", 1, session="none")
+                    disk.append(await server.store.size())
     return replace(outcome, disk=disk)
-
-
-def _bytes_in(database):
-    """The size of its files would depend on when the write-ahead log was last emptied."""
-    with closing(sqlite3.connect(database)) as connection:
-        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-        return connection.execute(query).fetchone()[0]
 
 
 async def _play(sitting, kind, turns, costs):

@@ -60,7 +60,7 @@ async def test_a_late_fold_holds_nothing_up_and_lands_in_a_later_rewrite(start_p
     release = asyncio.Event()
     upstream.script = lambda r: Answer(play_roles(r), wait=release) if r.role else None
     agent = (await start_proxy(engines=["digest", "fold"])).agent()
-    await agent.work(30, size=6000)
+    await agent.work(45, size=6000)
     assert len(upstream.role_calls) == 1
     assert rewrites(upstream.requests)
     assert CHECKPOINT not in upstream.requests[-1].text
