@@ -67,7 +67,7 @@ class Body:
 
 def split(wire: Wire, data: Chunks, previous: Body | None, shared: int, max_messages: int) -> Body:
     """Raises `Refused` for what no upstream would take, and `Unreadable` for what one might."""
-    earlier = [*previous.envelope.leading, *previous.history] if previous else []
+    messages = [*previous.envelope.leading, *previous.history] if previous else []
     spelled = previous.spelling if previous else Spelling()
     pieces, starts = spelled.pieces[: 2 * shared], spelled.starts[: 2 * shared + 1]
     # A 0 stands in for the shared messages.
@@ -82,7 +82,8 @@ def split(wire: Wire, data: Chunks, previous: Body | None, shared: int, max_mess
     if shared + len(spans) > max_messages:
         message = f"The request has over {max_messages:,} messages. Raise limits.messages."
         raise Refused(413, "too_many_messages", message)
-    messages, known = earlier[:shared], {message.raw: message for message in earlier[shared:]}
+    known = {message.raw: message for message in messages[shared:]}
+    del messages[shared:]
     offset = len(data) - len(rest)
     for begin, end in spans:
         raw = rest[begin:end]
@@ -92,8 +93,8 @@ def split(wire: Wire, data: Chunks, previous: Body | None, shared: int, max_mess
         done = end
     if wire.history_field in fields:
         messages = [wire.user(loads(fields.pop(wire.history_field)))]
-    leading = list(takewhile(lambda message: message.role == "system", messages))
-    history = messages[len(leading) :]
+    leading, history = list(takewhile(lambda message: message.role == "system", messages)), messages
+    del history[: len(leading)]
     if not history:
         raise Unreadable("no conversation")
     if previous and (previous.envelope.leading, previous.envelope.fields) == (leading, fields):

@@ -2,8 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from itertools import accumulate, chain, repeat
-from operator import indexOf, sub
+from itertools import accumulate
 
 
 class Chunks:
@@ -31,9 +30,12 @@ class Chunks:
                 if self.between(starts[count], starts[count + 1]) != pieces[count]:
                     break
                 count += 1
-            offsets = map(sub, starts[count:stop], repeat(base))
-            same = map(chunk.startswith, pieces[count:stop], offsets)
-            count += indexOf(chain(same, [False]), False)
-            if count < stop:
-                break
+            run = stop - count
+            while count < stop:
+                # One comparison of many pieces is far quicker than many of one.
+                if chunk.startswith(b"".join(pieces[count : count + run]), starts[count] - base):
+                    count += run
+                    run = min(run, stop - count)
+                elif not (run := run // 2):
+                    return count
         return count
