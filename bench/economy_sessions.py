@@ -24,7 +24,7 @@ WORDS = (
     "the of and to in a that was for by with river council harbour tariff grain treaty census "
     "merchants winter decline archive survey province reported later between although prices"
 )
-NOTES = "The work went on as planned. " * 100
+NOTES_CHARACTERS = 3000
 GONE = {"type": "text", "text": "[screenshot removed]"}
 SCREENSHOTS_KEPT, STEPS_KEPT = 3, 16
 PAUSE_SECONDS, TURNS_PER_PAUSE = 86_400, 8
@@ -166,9 +166,15 @@ async def proxied(kind, turns, model, clients):
     return replace(outcome, disk=disk)
 
 
+def _play_role(call):
+    # Notes that repeat the last fold's would be rejected, and folds would then pause.
+    notes = prose(call.tokens, NOTES_CHARACTERS)
+    return roles.reply(call.role, call.body, notes) if call.role else None
+
+
 async def _play(sitting, kind, turns, costs):
     upstream, agent = sitting.upstream, sitting.agent
-    upstream.script = lambda call: roles.reply(call.role, call.body, NOTES) if call.role else None
+    upstream.script = _play_role
     agent.headers["X-Session-Id"] = kind.__name__
     prices = Models(Settings(), time.time).get("", agent.model, {}).prices
     for turn in turns:
