@@ -127,10 +127,6 @@ class SqlStore:
             self._known_settings[name] = value
         return value
 
-    async def put_setting(self, name: str, value: str) -> None:
-        await self._database.write(settings.put(name, value))
-        self._known_settings[name] = value
-
     def _delete(self, session: str, unless_after: float) -> Script[bool]:
         deleted = yield from sessions.delete(self._dialect, session, unless_after)
         if deleted:

@@ -129,5 +129,3 @@ class Store(Protocol):
 
     async def setting(self, name: str, default: str | None = None) -> str | None:
         """A value that all processes share. The first default given is stored, and wins."""
-
-    async def put_setting(self, name: str, value: str) -> None: ...

@@ -23,6 +23,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """The modules in tests/external import packages that only `.ci/run` installs."""
+    unwanted = collection_path.name == "external" and config.option.markexpr == "not external"
+    return unwanted or None
+
+
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch):
     for name in list(os.environ):

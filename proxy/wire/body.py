@@ -96,7 +96,7 @@ def split(wire: Wire, data: Chunks, previous: Body | None, shared: int, max_mess
     leading, history = list(takewhile(lambda message: message.role == "system", messages)), messages
     del history[: len(leading)]
     if not history:
-        raise Unreadable("no conversation")
+        raise Unreadable(f"no {wire.history_field}")
     if previous and (previous.envelope.leading, previous.envelope.fields) == (leading, fields):
         envelope = previous.envelope
     else:

@@ -27,7 +27,7 @@ async def test_store_recovers_from_a_crashed_server(store, postgres):
     await say(store, "before")
     postgres.stop()
     try:
-        for call in (store.stamp("s"), store.search("before", 1), store.put_setting("a", "b")):
+        for call in (store.stamp("s"), store.search("before", 1), store.setting("a", "b")):
             with pytest.raises(StoreError):
                 await call
     finally:
@@ -40,7 +40,7 @@ async def test_store_recovers_from_a_crashed_server(store, postgres):
 async def test_silent_server_fails_every_call_and_is_used_again_later(store, postgres):
     await say(store, "before")
     with postgres.frozen():
-        calls = [store.stamp("s") for _ in range(20)] + [store.put_setting("a", "b")]
+        calls = [store.stamp("s") for _ in range(20)] + [store.setting("a", "b")]
         for outcome in await asyncio.gather(*calls, return_exceptions=True):
             assert "does not answer" in str(outcome)
     assert await store.stamp("s") == Stamp(1.0, 1)

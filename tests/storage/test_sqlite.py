@@ -118,7 +118,7 @@ async def test_file_damaged_before_opening_is_set_aside(store, opened, location,
 
 async def test_damage_found_later_is_raised_once_and_other_stores_follow(store, opened, location):
     await say(store, prose(1, 1000))
-    await store.put_setting("salt", "pepper")
+    await store.setting("salt", "pepper")
     await store.close()
     store, other = await opened(location), await opened(location)
     assert await store.setting("salt") == "pepper"
@@ -151,7 +151,7 @@ async def test_damage_found_by_the_indexer_is_raised_once(store, location, monke
 
 async def test_file_removed_while_running_is_started_again(store, location):
     await say(store, "first")
-    await store.put_setting("salt", "pepper")
+    await store.setting("salt", "pepper")
     location.unlink()
     await say(store, "second")
     assert await numbers(store, "first second") == [1]

@@ -260,8 +260,7 @@ async def test_first_default_of_a_setting_wins_everywhere(store, opened, locatio
     assert await store.setting("salt") is None
     first, second = await asyncio.gather(store.setting("salt", "a"), other.setting("salt", "b"))
     assert first == second
-    await store.put_setting("salt", "c")
-    assert await other.setting("salt", "d") == "c"
+    assert await other.setting("salt", "d") == first
 
 
 async def test_newer_schema_is_refused(store, opened, location):
