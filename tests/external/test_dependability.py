@@ -160,6 +160,7 @@ async def test_a_server_rides_through_a_deletion_by_another_process(upstream, cl
         await doomed.work(2, task=f"The password is {secret}.")
         await busy.work(24)
         await found_again(busy, upstream, "secret_1")  # a search indexes all that is stored
+        await status(server)  # which stores what trails
         assert secret.encode() in on_disk(tmp_path)
         await doomed.say(f"And {secret} again, which has yet to be written.")
         session = doomed.heard.headers["X-Foldline-Session"]

@@ -71,9 +71,12 @@ async def test_a_conversation_outlives_the_window(llama, start_proxy, clients, t
         assert (await agent.say(note(number))).text
     assert "exceeds the available context size" in (tmp_path / "llama.log").read_text()
 
-    # So far any role call has had to give way. Now the agent leaves the slot free for one.
-    while "rejected" not in await settled_folds(proxy):
-        assert (await agent.say(note(len(agent.history)))).text
+    # So small a window never makes a fold pay, so one is asked for, and the slot left free for it.
+    admin = {"Authorization": f"Bearer {proxy.server.token}"}
+    fold = f"{proxy.url}/admin/sessions/llama/fold"
+    async with aiohttp.request("POST", fold, headers=admin, raise_for_status=True):
+        assert (await agent.say(note(7))).text
+    assert (await settled_folds(proxy))[-1] == "rejected"
     assert (await agent.say("Thank you.")).text
     status = await proxy.get("/status/llama")
     assert (status["faults"], status["fold"]["carriers"]) == (0, [])
