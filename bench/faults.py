@@ -234,7 +234,8 @@ def wrong_effects(evidence):
 def own_faults(evidence):
     """The store and the upstream are meant to fail here. Nothing else is, and no key is logged."""
     return re.findall(
-        r"(?m)^.*(?:\b(?!store|upstream)\w+ fault:|^Traceback|sk-secret).*", evidence.output
+        r"(?m)^.*(?:\b(?!store|upstream)\w+ fault:|^Traceback.*(?:\n .*)*\n|sk-secret).*",
+        evidence.output,
     )
 
 

@@ -125,7 +125,10 @@ class Session:
 
     async def save_whole(self, now: float) -> None:
         """Store all but a change under way. A cancelled caller does not interrupt the write."""
-        await asyncio.shield(self._save(now))
+        saving = asyncio.create_task(self._save(now))
+        # If the caller has left, a failure needs no report: what is unsaved is tried again.
+        saving.add_done_callback(lambda task: task.cancelled() or task.exception())
+        await asyncio.shield(saving)
 
     async def _save(self, now: float) -> None:
         async with self._saving:

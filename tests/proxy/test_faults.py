@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import re
 import sqlite3
 
@@ -140,3 +141,21 @@ async def test_a_client_that_stops_reading_stops_the_upstream_too(start_proxy):
         await blocked.wait()
         writer.transport.abort()
     assert sent < 50e6
+
+
+async def test_a_save_that_fails_after_its_caller_left_is_no_unhandled_error(proxy, caplog):
+    agent = proxy.agent()
+    await agent.say("Hello.")
+    await proxy.flush()
+    listing = await proxy.server.store.listing(agent.heard.headers["X-Foldline-Session"])
+    session = await proxy.server.sessions.open(listing.identity)
+    session.marks.append(b"mark")
+    with locked(proxy.settings["db"]):
+        saving = asyncio.create_task(session.save_whole(0))
+        await asyncio.sleep(0.05)
+        saving.cancel()
+        while not session.failure:
+            await asyncio.sleep(0.05)
+    del saving
+    gc.collect()
+    assert "never retrieved" not in caplog.text
