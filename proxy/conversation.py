@@ -21,6 +21,7 @@ from storage.store import Conflict, StoreError
 T = TypeVar("T")
 
 RACES = 5
+CLOSE_SHARE = 0.7  # of the window
 UNASKED_TOKENS = 1500  # below this, a request is not altered merely to learn its usage
 NONE = Additions()
 
@@ -140,7 +141,7 @@ class Conversation:
                     plans, turn.rounds = len(turn.log.plans), rounds[:]
                     with session.change():
                         result = await change()
-                        if session.undecided and turn.durable and not turn.side:
+                        if turn.durable and not turn.side and (session.undecided or self._close):
                             await session.save(turn.now)
                     break
                 except Conflict:
@@ -153,6 +154,14 @@ class Conversation:
             self._offer()
             self._view, self._answered = turn.view, self._rounds_at_tip()
             return result
+
+    @property
+    def _close(self) -> bool:
+        """Near the window, a retry after a crash must know itself for one, or it may be rewritten.
+
+        What happens there turns on reported usage, which is stored later than the request.
+        """
+        return self.turn.tokens > self.turn.terms.window * CLOSE_SHARE
 
     async def catch_up(self, races: int) -> None:
         if races == RACES:

@@ -159,3 +159,13 @@ async def test_a_save_that_fails_after_its_caller_left_is_no_unhandled_error(pro
     del saving
     gc.collect()
     assert "never retrieved" not in caplog.text
+
+
+async def test_a_request_near_the_window_is_stored_before_it_is_sent(proxy, upstream):
+    async def stored_entries(request):
+        (listing,) = await proxy.server.store.listings(1)
+        return f"{len(await proxy.server.store.records(listing.identity.id))} records"
+
+    upstream.queue(stored_entries)
+    heard = await proxy.agent(system="").say("word " * 11_500)
+    assert heard.text == "1 records"
