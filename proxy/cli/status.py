@@ -36,7 +36,7 @@ def print_overview(overview: Overview) -> None:
     if rows:
         table(("Updated", ">Turns", ">Cached", ">Baseline", ">Saved", "Model", "Session"), rows)
     more = f" For the next: --offset {overview.next_offset}." if overview.next_offset else ""
-    say(f"\n{overview.session_count:,} sessions in {size(overview.store_bytes)}.{more}")
+    say(f"\nSessions: {overview.session_count:,}, in {size(overview.store_bytes)}.{more}")
     if overview.totals.turns:
         say(f"{saving(overview.totals)} Replays are not counted.")
     if rows:
