@@ -5,10 +5,6 @@ from engines.records import Notice
 from engines.turn import Turn
 
 
-def plan_number(turn: Turn) -> int:
-    return turn.view.plan.number if turn.view.plan else 0
-
-
 def may_reduce(turn: Turn) -> bool:
     """A retry keeps the view that it had, unless that has since proved too large."""
     return turn.durable and not turn.side and (not turn.repeated or turn.tokens > turn.terms.window)
@@ -20,7 +16,7 @@ def may_notify(turn: Turn) -> bool:
         return False
     # A request that ends with the model's own words asks it to go on from them.
     return turn.branch.tip.role != "assistant" and all(
-        isinstance(aside, Notice) and aside.plan != plan_number(turn)
+        isinstance(aside, Notice) and aside.plan != turn.view.plan_number
         for aside in turn.log.asides.get(turn.branch.tip.number, ())
     )
 

@@ -144,8 +144,7 @@ class Turn:
 
     def notify(self, kind: str, text: str) -> None:
         """Put a user message after the newest entry, until the next rewrite."""
-        plan = self.view.plan
-        self.log.add(Notice(self.branch.tip.number, plan.number if plan else 0, kind, text))
+        self.log.add(Notice(self.branch.tip.number, self.view.plan_number, kind, text))
 
     def note(self, kind: str, value: object) -> None:
         """Keep an engine's state, for this branch and those that grow from it."""

@@ -21,6 +21,11 @@ class View:
     altered: bool = False  # whether it differs from what the client sent
 
     @property
+    def plan_number(self) -> int:
+        """0 before the first rewrite."""
+        return self.plan.number if self.plan else 0
+
+    @property
     def outdated(self) -> bool:
         """Whether a revision has put part of the plan out of use."""
         return self.plan is not None and len(self.covers) < len(self.plan.covers)
@@ -99,7 +104,7 @@ class Viewer:
                 _add(view, position, list(self._asides(view, log, number, False)))
 
     def _asides(self, view: View, log: Log, number: int, covered: bool) -> Iterator[Message]:
-        in_force = view.plan.number if view.plan else 0
+        in_force = view.plan_number
         for aside in log.asides.get(number, ()):
             if isinstance(aside, Notice):
                 if aside.plan == in_force:

@@ -79,7 +79,7 @@ class Conversation:
         if not self.rewrites:
             return NONE
         lineup, model, altered = inbound.lineup, inbound.model, self.altered
-        near = turn.tokens > min(self.services.suite.scheduler.floor(turn), turn.terms.window // 2)
+        near = turn.tokens > self.services.suite.scheduler.floor(turn)
         unsure = not turn.terms.window_known and turn.tokens > UNASKED_TOKENS
         return Additions(
             tools=lineup.offers if self._offered else (),

@@ -20,11 +20,11 @@ async def run_tools(
     async def change() -> None:
         if conversation.overtaken:
             return  # the model must see what the other try did first
-        length, plan = len(turn.log.records), turn.view.plan
+        length, plan = len(turn.log.records), turn.view.plan_number
         turn.rounds += [*said, *await _answer(conversation, calls)]
         if len(turn.log.records) > length:
             raws = tuple(message.raw for message in turn.rounds)
-            turn.log.add(Rounds(turn.branch.tip.number, plan.number if plan else 0, raws))
+            turn.log.add(Rounds(turn.branch.tip.number, plan, raws))
             turn.rounds = []
 
     await conversation.commit(change)

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from engines.acp.options import AcpOptions
 from engines.acp.ranges import Layout
 from engines.measure import breakdown
-from engines.occasions import plan_number
 from engines.records import Notice
 from engines.turn import Turn
 
@@ -112,7 +111,7 @@ def _sizes(layout: Layout) -> dict[int, int]:
 
 
 def _in_view(turn: Turn, kind: str) -> bool:
-    entries, plan = turn.branch.entries, plan_number(turn)
+    entries, plan = turn.branch.entries, turn.view.plan_number
     return any(
         isinstance(aside, Notice) and (aside.kind, aside.plan) == (kind, plan)
         for position in turn.view.positions

@@ -22,7 +22,7 @@ from engines.continuity.lineage import (
 )
 from engines.continuity.options import ContinuityOptions
 from engines.message import count_tokens, fingerprint
-from engines.occasions import plan_number, require_change
+from engines.occasions import require_change
 from engines.records import Plan
 from engines.summary import excerpt, framed
 from engines.turn import Turn
@@ -60,7 +60,9 @@ def checkpoint(turn: Turn, name: str) -> Mark:
     ref = "cp-" + fingerprint(seed)[:5].hex()
     if known := next((mark for _, mark in turn.notes(MARK, Mark) if mark.ref == ref), None):
         return known
-    mark = Mark(ref, excerpt(name, 120), current_generation(turn), plan_number(turn), turn.mixed)
+    mark = Mark(
+        ref, excerpt(name, 120), current_generation(turn), turn.view.plan_number, turn.mixed
+    )
     turn.note(MARK, mark)
     return mark
 

@@ -4,7 +4,6 @@ import re
 
 from engines.actions import action_of
 from engines.message import Message, Part, count_tokens
-from engines.occasions import plan_number
 from engines.recall.reach import Reach, absence
 from engines.recall.reading import originals
 from engines.records import Trim
@@ -26,9 +25,13 @@ def restore_pointers(turn: Turn, share: float) -> Steps[None]:
     """Put each hidden target inside the result that points at it, within a share of the window."""
     view, branch = turn.view, turn.branch
     checked = turn.memo.get(CHECKED)
-    turn.memo[CHECKED] = (plan_number(turn), branch.tip)
+    turn.memo[CHECKED] = (turn.view.plan_number, branch.tip)
     start = 0
-    if isinstance(checked, tuple) and checked[0] == plan_number(turn) and branch.holds(checked[1]):
+    if (
+        isinstance(checked, tuple)
+        and checked[0] == turn.view.plan_number
+        and branch.holds(checked[1])
+    ):
         start = checked[1].position + 1
     elif turn.repeated and not (view.plan and view.plan.at == branch.tip.number):
         return
