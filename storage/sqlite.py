@@ -30,6 +30,8 @@ from storage.sqlite_file import SqliteFile, is_damage
 from storage.store import StoreError
 
 FAULTS = (sqlite3.Error, OSError, Unreadable, MsgspecError, UnicodeError, OverflowError)
+SCRUB_WAIT_SECONDS = 5
+CHECKPOINT_WAIT_SECONDS = 120  # another process may be copying the whole file
 
 
 class SqliteDialect:
@@ -217,9 +219,18 @@ def _transact(connection: sqlite3.Connection, begin: str, script: Script[T]) -> 
 
 
 def _scrub(connection: sqlite3.Connection) -> None:
+    connection.execute(f"PRAGMA busy_timeout = {SCRUB_WAIT_SECONDS * 1000}")
     # FTS5 keeps deleted terms until its segments merge, and a page keeps copies of rows that have
     # moved, even under `secure_delete`. Only a rewritten file is sure to hold neither.
     connection.execute("INSERT INTO words (words) VALUES ('optimize')")
     connection.execute("VACUUM")
-    if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-        raise StoreError("A long read keeps the WAL in use.")
+    # SQLite waits for readers and writers, but not for another process's checkpoint, and the
+    # first commit after a VACUUM starts one.
+    deadline = time.monotonic() + CHECKPOINT_WAIT_SECONDS
+    while True:
+        busy, frames, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        if not busy:
+            return
+        if frames >= 0 or time.monotonic() > deadline:
+            raise StoreError("Another process keeps the WAL in use.")
+        time.sleep(0.01)

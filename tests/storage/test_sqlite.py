@@ -76,6 +76,22 @@ async def test_scrub_that_a_reader_held_up_is_finished_by_the_next_deletion(stor
     assert b"xylophon" not in on_disk(location)
 
 
+async def test_scrub_waits_for_the_checkpoint_of_another_process(store, location):
+    await say(store, "xylophone")
+    # A checkpoint holds byte 121 of the WAL's index.
+    hold = (
+        "import fcntl, sys, time; index = open(sys.argv[1], 'r+b'); "
+        "fcntl.lockf(index, fcntl.LOCK_EX, 1, 121); print(flush=True); time.sleep(0.5)"
+    )
+    other = await asyncio.create_subprocess_exec(
+        sys.executable, "-c", hold, f"{location}-shm", stdout=asyncio.subprocess.PIPE
+    )
+    assert await other.stdout.readline()
+    assert await store.delete("s")
+    assert b"xylophon" not in on_disk(location)
+    await other.wait()
+
+
 async def test_locked_database_can_be_opened_and_read_but_fails_writes(store, opened, location):
     await say(store, "first")
     with closing(sqlite3.connect(location)) as other:
