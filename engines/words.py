@@ -10,7 +10,7 @@ import unicodedata
 from collections import Counter, deque
 from difflib import get_close_matches
 from functools import lru_cache
-from itertools import groupby, pairwise
+from itertools import filterfalse, groupby, pairwise
 
 import orjson
 
@@ -41,7 +41,7 @@ def words(text: str) -> list[str]:
 def terms(text: str) -> str:
     """What to index: the words in order, then the pieces of those that have any."""
     spaced = _spaced(text)
-    names = dict.fromkeys([word for word in spaced.split() if not word.islower()])
+    names = dict.fromkeys(filterfalse(str.islower, spaced.split()))
     # In `src\tests` the backslash starts no escape, and only a reader could tell.
     return " ".join([spaced, *map(_joined_pieces, names), *ESCAPE_OR_FOLDER.findall(text)])
 

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import chain, groupby
 from typing import NamedTuple
@@ -75,6 +75,10 @@ class Passage:
     touched: int  # the last request that read or changed its file
     pieces: list[Piece]
     opening: float = 1.0  # how much more its first piece tells than the others
+    title: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.title = " ".join(self.paths)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -123,7 +127,7 @@ class Files:
 
     def _of(self, path: str) -> list[Passage]:
         name = "" if "*" in path else posixpath.basename(path)  # a quick test that most fail
-        return [seen for seen in self.passages if name in "".join(seen.paths) and seen.of(path)]
+        return [seen for seen in self.passages if name in seen.title and seen.of(path)]
 
     def _outdate(self, action: Action, position: int) -> None:
         """Forget what a call has changed, or may have, without spelling out how."""
@@ -148,11 +152,12 @@ class Files:
             for path in paths:
                 self._forget(path)
         earlier = dict.fromkeys(chain.from_iterable(map(self._of, paths)))
-        lines = set(text.split("\n")) if earlier else set()
-        for piece in (piece for passage in earlier for piece in passage.pieces if piece.text):
-            own = [line for line in piece.text.split("\n") if len(line) >= TELLING_CHARACTERS]
-            if 2 * sum(line in lines for line in own) > len(own):
-                piece.hold("")
+        lines = set(_telling(text)) if earlier else set()
+        for piece in (piece for passage in earlier for piece in passage.pieces):
+            if not lines.isdisjoint(piece.text.split("\n")):
+                own = _telling(piece.text)
+                if 2 * sum(map(lines.__contains__, own)) > len(own):
+                    piece.hold("")
 
     def _change(self, change: Change, position: int, request: int) -> None:
         path, old, new = change
@@ -167,39 +172,41 @@ class Files:
             opening = OPENING if old is None else 1.0
             self.passages.append(Passage((path,), position, request, pieces, opening))
 
-    def _values(self, scope: Scope, interest: Interest) -> Iterator[tuple[float, Piece]]:
-        """Each piece with the chance of use of one of its tokens."""
+    def _worth(self, scope: Scope, interest: Interest, least: float) -> list[tuple[float, Piece]]:
+        """The pieces whose tokens have over this chance of use, each with that chance."""
         request, brief, attention = interest
         live = [
             passage
             for passage in self.passages
             if request - passage.touched < FORGOTTEN_AFTER and scope.tells(passage.position)
         ]
-        names = chain.from_iterable(piece.names for passage in live for piece in passage.pieces)
+        names = chain.from_iterable([piece.names for passage in live for piece in passage.pieces])
         spread = Counter(filter(attention.__contains__, names))
         # A name that is all over the files says little about any one piece.
-        pull = {name: attention[name] / count**0.5 for name, count in spread.items()}
+        pull = {name: attention[name] / count**0.5 for name, count in spread.items()}.get
         editing = (1 + sum(1 / (1 + (request - at) / PATIENCE) for at in self._edits)) ** EDITING
+        worth = []
         for passage in live:
             chance = CHANCE * editing * (1 + (request - passage.touched) / PATIENCE) ** -FADE
             chance *= (len(passage.pieces) / USUAL_PIECES) ** -SHORTNESS
-            edited = any(piece.edited for piece in passage.pieces)
+            edited = any([piece.edited for piece in passage.pieces])
             named = posixpath.basename(passage.paths[0]) in brief
             rest = LEFT_ALONE if edited else PENDING if named else 1.0
             for at, piece in enumerate(passage.pieces):
                 if edited and "- [ ]" in piece.text:
                     rest = CHECKLIST
-                if piece.text and not scope.dropped(piece.position):
-                    drawn = sum([pull[name] for name in piece.names if name in pull])
-                    value = chance * (1 + ATTENTION * drawn) ** FOCUS
-                    value *= max(rest, 1.0) if piece.edited else rest
-                    yield value * (1.0 if at else passage.opening), piece
+                drawn = sum(filter(None, map(pull, piece.names)))
+                value = chance * (1 + ATTENTION * drawn) ** FOCUS if drawn else chance
+                value *= max(rest, 1.0) if piece.edited else rest
+                value *= 1.0 if at else passage.opening
+                if value > least and piece.text and not scope.dropped(piece.position):
+                    worth.append((value, piece))
+        return worth
 
     def choose(
         self, scope: Scope, interest: Interest, break_even: float, tokens: int
     ) -> set[Piece]:
-        worth = [pair for pair in self._values(scope, interest) if pair[0] > break_even]
-        chosen = set()
+        worth, chosen = self._worth(scope, interest, break_even), set()
         for _, piece in sorted(worth, key=lambda pair: -pair[0]):
             tokens -= count_tokens(piece.text) + MARKER_TOKENS
             if tokens < 0:
@@ -208,13 +215,12 @@ class Files:
         return chosen
 
     def render(self, chosen: set[Piece], scope: Scope) -> str:
-        files: dict[tuple[str, ...], list[str]] = {}
+        files: dict[str, list[str]] = {}
         for passage in self.passages:
             if not chosen.isdisjoint(passage.pieces):
-                files.setdefault(passage.paths, []).append(self._excerpt(passage, chosen, scope))
+                files.setdefault(passage.title, []).append(self._excerpt(passage, chosen, scope))
         return "\n".join(
-            tagged("tool-text", "\n".join(excerpts), " ".join(paths))
-            for paths, excerpts in files.items()
+            tagged("tool-text", "\n".join(excerpts), title) for title, excerpts in files.items()
         )
 
     def _excerpt(self, passage: Passage, chosen: set[Piece], scope: Scope) -> str:
@@ -235,6 +241,10 @@ def unnumbered(output: str) -> str:
     numbers = [int(found[1]) for found in LINE_NUMBER.finditer(output[:1000])]
     counted = len(numbers) > 1 and numbers[1] == numbers[0] + 1
     return LINE_NUMBER.sub("", output) if counted else output
+
+
+def _telling(text: str) -> list[str]:
+    return [line for line in text.split("\n") if len(line) >= TELLING_CHARACTERS]
 
 
 def _split(text: str, position: int, *, edited: bool = False) -> Iterator[Piece]:

@@ -2,11 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache
-from itertools import chain
 from typing import NamedTuple
 
-from engines.digest.names import names_in, spelled_by
+from engines.digest.names import compounds, names_in, spelled_by, spelled_within
 from engines.digest.quoting import one_line
 from engines.digest.scope import Scope
 from engines.message import CHARACTERS_PER_TOKEN
@@ -35,6 +33,7 @@ ATTENTION_SPAN = 30  # requests
 LABELLED_OVER = 2  # names; a smaller group has only its ref
 NEGLIGIBLE = 4.0  # characters; a sighting that would not pay for these is left out
 BRIEF = 0.5
+SEPARATION = 4  # characters that a name takes beyond its own, with its share of a label
 
 
 class Sighting(NamedTuple):
@@ -47,7 +46,7 @@ class Sighting(NamedTuple):
 
 def attention(sightings: Iterable[Sighting], request: int, brief: str) -> dict[str, float]:
     """How much the agent has each name in mind: it used it lately, or its `brief` has it."""
-    drawn = {piece: BRIEF for name in names_in(brief) for piece in spelled_by(name)}
+    drawn = dict.fromkeys(spelled_by(names_in(brief)), BRIEF)
     for seen in sightings:
         if seen.way in ATTENDED and (age := request - seen.request) < ATTENTION_SPAN:
             weight = ATTENDED[seen.way] / (1 + age / PATIENCE) / (1 + len(seen.names) / CROWD)
@@ -66,7 +65,7 @@ def ledger(
 ) -> str:
     """The names worth their tokens that `shown`, those in the rest of the view, do not spell."""
     least = break_even / CHARACTERS_PER_TOKEN
-    known = set(chain.from_iterable(map(spelled_by, set(shown))))
+    known = spelled_by(shown)
     weighed = []
     for seen in sightings:
         if seen.position >= scope.cut:
@@ -77,16 +76,10 @@ def ledger(
             weight *= (1 + len(seen.names) / CROWD) ** -CROWDING
             if weight > least * NEGLIGIBLE:
                 weighed.append((weight, seen))
-    room, chosen = tokens * CHARACTERS_PER_TOKEN, []
-    for _, name in _worth(weighed, known, least):
-        if (room := room - len(name) - 4) < 0:
-            break
-        chosen.append(name)
-    wanted = set()
-    for name in sorted(chosen, key=len, reverse=True):
-        if name not in known:
-            known.update(spelled_by(name))
-            wanted.add(name)
+    wanted = _chosen(weighed, known, least, tokens * CHARACTERS_PER_TOKEN)
+    for name in sorted(compounds(wanted), key=len, reverse=True):
+        if name in wanted:
+            wanted.difference_update(spelled_within(name))
     groups: dict[tuple[int, str], list[str]] = {}
     for _, sighting in reversed(weighed):
         if here := wanted.intersection(sighting.names):
@@ -100,25 +93,34 @@ def ledger(
     return "\n".join(lines)
 
 
-def _worth(
-    weighed: list[tuple[float, Sighting]], known: set[str], least: float
-) -> list[tuple[float, str]]:
-    """The names whose chance of use per character is over `least`, best first."""
+def _chosen(
+    weighed: list[tuple[float, Sighting]], known: set[str], least: float, room: float
+) -> set[str]:
+    """The names whose chance of use per character is over `least`, as many of the best as fit."""
     chances: dict[str, float] = {}
     for weight, seen in weighed:
         for name in seen.names:
             chances[name] = chances.get(name, 0.0) + weight
-    worth = [
-        (value, name)
+    for name in known.intersection(chances):
+        del chances[name]
+    # Telling a name's kind takes time, and seldom changes the answer.
+    chosen = {
+        name
         for name, chance in chances.items()
-        if chance * (FILE if "/" in name else 1) > least * len(name)
-        and name not in known
-        and (value := chance * _kind(name) / (len(name) + 1)) > least
-    ]
-    return sorted(worth, reverse=True)
+        if chance * UNLIKELY > (price := least * (len(name) + 1))
+        or ((chance > price or "/" in name) and chance * _kind(name) > price)
+    }
+    excess = sum(map(len, chosen)) + len(chosen) * SEPARATION - room
+    if excess > 0:
+        for _, name in sorted((chances[n] * _kind(n) / (len(n) + 1), n) for n in chosen):
+            chosen.remove(name)
+            if (excess := excess - len(name) - SEPARATION) <= 0:
+                break
+    return chosen
 
 
-@lru_cache(maxsize=4096)
 def _kind(name: str) -> float:
     """Files are asked for again more than other names, and hashes and versions less."""
-    return FILE if FILE_PATH.search(name) else UNLIKELY if INCIDENTAL.search(name) else 1.0
+    if "/" in name and FILE_PATH.search(name):
+        return FILE
+    return UNLIKELY if INCIDENTAL.search(name) else 1.0
