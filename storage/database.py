@@ -78,6 +78,9 @@ class Database(Protocol):
     async def write(self, script: Script[T]) -> T:
         """Run the script as one transaction."""
 
+    async def tidy(self) -> None:
+        """Upkeep that would otherwise fall to a write that a request is waiting for."""
+
     async def scrub(self, thorough: bool) -> None:
         """Clear away what deleted rows left behind; if `thorough`, even if others must wait."""
 

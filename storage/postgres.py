@@ -139,6 +139,9 @@ class PostgresDatabase:
     async def write(self, script: Script[T]) -> T:
         return await self._transact(script, "BEGIN ISOLATION LEVEL READ COMMITTED", WAIT_SECONDS)
 
+    async def tidy(self) -> None:
+        """The server has processes of its own for that."""
+
     async def scrub(self, thorough: bool) -> None:
         async with self._connection() as connection, asyncio.timeout(MAINTENANCE_SECONDS):
             # A table that is locked is being vacuumed already.

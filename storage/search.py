@@ -12,7 +12,9 @@ from typing import NamedTuple, cast
 from engines.refs import Ref, parse_ref
 from engines.steps import Hit
 from engines.words import Phrase, keywords, locate, near_misses, pieces, verbatim, words
-from storage.database import Database, Dialect, Match, Row, Script, Term, blob, run, run_among
+from storage.database import Database, Dialect, Match, Row, Script, Term, run, run_among
+from storage.indexing import catch_up
+from storage.scope import Scope, scope_of
 from storage.texts import passage_texts
 
 PAGE = 128
@@ -21,17 +23,6 @@ QUERY_CHARACTERS = 2000
 PHRASE_WORDS = 32
 KEYWORDS = 16
 CORRECTED_WORDS = 3
-LAST_ID = 2**63 - 1
-
-
-class Scope(NamedTuple):
-    """Conditions that keep a search inside a session or an owner's sessions."""
-
-    passages: str = ""
-    sessions: str = ""
-    values: tuple[int | bytes, ...] = ()  # for either condition
-    first: int = 0
-    last: int = LAST_ID
 
 
 class _Found(NamedTuple):
@@ -49,9 +40,10 @@ async def search(
 ) -> list[Hit]:
     query = query[:QUERY_CHARACTERS]
     phrase = tuple(words(query)[:PHRASE_WORDS])
-    scope = await database.read(_scope(session, owner)) if phrase and limit > 0 else None
+    scope = await database.read(scope_of(session, owner)) if phrase and limit > 0 else None
     if scope is None:
         return []
+    await catch_up(database, scope)
     hunt = _Hunt(database, scope, query, limit, accept)
     await hunt.collect([[Term(phrase)]], exact=True)
     wanted = sorted(keywords(query), key=lambda keyword: -len("".join(keyword)))[:KEYWORDS]
@@ -147,29 +139,6 @@ def _looser(dialect: Dialect, scope: Scope, groups: list[list[Term]]) -> Script[
         room -= count
         rarest += group if room >= 0 else ()
     return [known, [rarest, every], [every]] if rarest else [known, [every]]
-
-
-def _scope(session: str | None, owner: str | None) -> Script[Scope | None]:
-    if session is None:
-        if owner is None:
-            return Scope()
-        return Scope("AND owner = ?", "AND owner = ?", (blob(owner),))
-    rows = yield from run("SELECT key, owner, last_piece FROM sessions WHERE id = ?", blob(session))
-    if not rows or (owner is not None and rows[0][1] != blob(owner)):
-        return None
-    [(key, _, last)] = rows
-    rows = yield from run(
-        """WITH RECURSIVE lent (piece) AS (
-            SELECT piece FROM loans WHERE session = ?
-            UNION SELECT child FROM lent JOIN links ON parent = piece
-        ) SELECT piece FROM lent""",
-        key,
-    )
-    lent = [row[0] for row in rows]
-    also = f"OR +id IN ({','.join(map(str, lent))})" if lent else ""
-    # Sessions and pieces take ids from one counter, so a session's own pieces follow its key.
-    ends = [key, last or key, *lent]
-    return Scope(f"AND (home = ? {also})", "AND key = ?", (key,), min(ends), max(ends))
 
 
 def _select(

@@ -11,6 +11,8 @@ from engines.report import Report, Totals
 from engines.steps import Hit
 from storage import sessions, settings, texts
 from storage.database import Damaged, Database, Script, Statement, blob
+from storage.indexing import catch_up
+from storage.scope import Scope
 from storage.search import search
 from storage.store import Batch, Identity, Listing, Stamp, StoreError
 
@@ -69,7 +71,6 @@ class SqlStore:
         owner: str | None = None,
         accept: Callable[[Hit], bool] | None = None,
     ) -> list[Hit]:
-        await self._index()
         return await search(self._database, query, limit, session, owner, accept or bool)
 
     async def listing(self, session: str) -> Listing | None:
@@ -100,7 +101,7 @@ class SqlStore:
             deleted += await self._delete_idle([row for row in stored if row[1] < before])
         while max_bytes is not None and await self.size() > max_bytes:
             # The index is part of the size, and a deleted session frees only what is indexed.
-            await self._index()
+            await catch_up(self._database, Scope())
             stored = await self._database.read(sessions.oldest())
             if not stored:
                 break
@@ -154,19 +155,14 @@ class SqlStore:
                 ) from error
             await self._database.write(settings.remove(SCRUB_DUE, due))
 
-    async def _index(self) -> None:
-        [(last,)] = await self._database.glance(Statement("SELECT max(passage) FROM unindexed", ()))
-        waiting = last is not None
-        while waiting:
-            waiting = await self._database.write(texts.index_some(self._dialect, last))
-
     async def _index_in_background(self) -> None:
         while True:
             await self._appended.wait()
             await asyncio.sleep(INDEX_DELAY_SECONDS)
             self._appended.clear()
             try:
-                await self._index()
+                await catch_up(self._database, Scope(), idly=True)
+                await self._database.tidy()
             except Damaged as damage:
                 self._unreported = damage
             except StoreError as error:

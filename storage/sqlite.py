@@ -1,4 +1,4 @@
-"""SQLite: one thread writes, one reads, and the event loop looks single rows up itself."""
+"""SQLite: a thread each for writes, reads and checkpoints. The event loop looks up single rows."""
 
 import asyncio
 import sqlite3
@@ -150,6 +150,7 @@ class SqliteDatabase:
         self._file = SqliteFile(path, self._prepare)
         self._writer = _Worker(self._file, "writer")
         self._reader = _Worker(self._file, "reader")
+        self._checkpointer = _Worker(self._file, "checkpointer")
         self._inline: tuple[sqlite3.Connection, int] | None = None
 
     async def start(self) -> None:
@@ -174,10 +175,17 @@ class SqliteDatabase:
             lambda connection: _transact(connection, "BEGIN IMMEDIATE", script)
         )
 
+    async def tidy(self) -> None:
+        if self._file.wal_is_long():
+            await self._checkpointer.do(lambda c: c.execute("PRAGMA wal_checkpoint").fetchall())
+            # The next write starts the WAL afresh, and waits for the disk as it does.
+            await self.write(self.dialect.reserve(1))
+
     async def scrub(self, thorough: bool) -> None:
         await self._writer.do(_scrub)
 
     async def close(self) -> None:
+        await asyncio.to_thread(self._checkpointer.close)
         await asyncio.to_thread(self._reader.close)
         self._replace_inline(None)
         await asyncio.to_thread(self._writer.close)

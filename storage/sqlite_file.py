@@ -18,6 +18,7 @@ from storage.store import StoreError
 
 APPLICATION_ID = int.from_bytes(b"fold")
 WAL_BYTES = 2 * 1024 * 1024
+MOST_WAL_BYTES = 8 * WAL_BYTES  # from here, a commit itself waits for a checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +40,12 @@ class SqliteFile:
             return self.path.stat().st_ino
         except FileNotFoundError:
             return 0
+
+    def wal_is_long(self) -> bool:
+        """The file is cut back to `WAL_BYTES` whenever the WAL starts afresh."""
+        with suppress(OSError):
+            return self._beside("-wal").stat().st_size > WAL_BYTES
+        return False
 
     def connect(self) -> tuple[sqlite3.Connection, int]:
         """A connection to a database with the current schema, and the inode of its file."""
@@ -74,7 +81,7 @@ class SqliteFile:
             connection.execute("PRAGMA synchronous = NORMAL")
             connection.execute("PRAGMA secure_delete = FAST")
             connection.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
-            connection.execute(f"PRAGMA wal_autocheckpoint = {WAL_BYTES // 4096}")
+            connection.execute(f"PRAGMA wal_autocheckpoint = {MOST_WAL_BYTES // 4096}")
             if self._prepared != self.inode():
                 if not connection.execute("PRAGMA application_id").fetchone()[0]:
                     self.path.chmod(0o600)

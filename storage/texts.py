@@ -123,20 +123,6 @@ def passage_texts(passages: Iterable[int]) -> Script[dict[int, str]]:
     return {passage: unpack(data).decode() for passage, data in rows}
 
 
-def index_some(dialect: Dialect, last: int) -> Script[bool]:
-    """Index the oldest waiting passages up to `last`. Gives whether any of those still wait."""
-    yield from dialect.lock(alone=False)
-    taken = yield from run(
-        """DELETE FROM unindexed WHERE passage IN (
-            SELECT passage FROM unindexed WHERE passage <= ? ORDER BY passage LIMIT ?
-        ) RETURNING passage""",
-        last,
-        PASSAGES_AT_ONCE,
-    )
-    yield from run_each(dialect.index, (yield from _terms(row[0] for row in taken)))
-    return bool((yield from run("SELECT 1 FROM unindexed WHERE passage <= ? LIMIT 1", last)))
-
-
 def remove(dialect: Dialect, session: int) -> Script[None]:
     yield from run("DELETE FROM loans WHERE session = ?", session)
     loose = yield from run("DELETE FROM originals WHERE session = ? RETURNING piece", session)
@@ -162,10 +148,10 @@ def _remove_passages(dialect: Dialect, pieces: list[int]) -> Script[None]:
         "DELETE FROM unindexed WHERE passage IN (*?) RETURNING passage", pieces
     )
     indexed = {row[0] for row in gone} - {row[0] for row in waiting}
-    yield from dialect.unindex((yield from _terms(indexed)))
+    yield from dialect.unindex((yield from passage_terms(indexed)))
 
 
-def _terms(passages: Iterable[int]) -> Script[list[tuple[int, str]]]:
+def passage_terms(passages: Iterable[int]) -> Script[list[tuple[int, str]]]:
     texts = yield from passage_texts(passages)
     # FTS5 starts a new segment whenever a rowid is lower than the one before.
     return [(passage, terms(text)) for passage, text in sorted(texts.items())]
