@@ -5,7 +5,7 @@ rewrite would add. Both follow from the log and the branch alone, so a restart d
 """
 
 import math
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from engines.message import Message
 from engines.turn import Turn
@@ -26,6 +26,7 @@ READING_TOKENS = 400
 FOLD_COST = 5_000  # role calls, averaged over the rewrites with and without a fold
 YOUNG_MARGIN = 8.0
 LEAST_READ = 0.005  # where cache reads are free, a long view still slows every request
+ACCOUNT = "account"
 
 
 class Account(NamedTuple):
@@ -100,6 +101,13 @@ class Scheduler:
         return self.floor(turn) - turn.head_tokens - turn.branch.tokens()
 
     def _account(self, turn: Turn) -> Account:
+        """Made once for each view, however many engines ask."""
+        made = turn.memo.get(ACCOUNT)
+        if not isinstance(made, tuple) or made[0] is not turn.view:
+            made = turn.memo[ACCOUNT] = (turn.view, self._reckon(turn))
+        return cast(Account, made[1])
+
+    def _reckon(self, turn: Turn) -> Account:
         view, branch, prices = turn.view, turn.branch, turn.terms.prices
         read = max(prices.cache_read, LEAST_READ)
         since = turn.log.entries[view.plan.at].position if view.plan else 0

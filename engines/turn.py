@@ -68,14 +68,15 @@ class Turn:
     rounds: list[Message] = field(default_factory=list)  # this request's, not yet in the log
     memo: dict[str, object] = field(default_factory=dict)  # caches, handed from turn to turn
     scratch: dict[str, int] = field(default_factory=dict)  # counters for this request alone
-    _view: tuple[int, Branch, View] | None = None
+    _view: tuple[tuple[int, int], Branch, View] | None = None
 
     @property
     def view(self) -> View:
-        length, made = len(self.log.records), self._view
-        if made is None or made[0] != length or made[1] is not self.branch:
-            view = self.viewer.view(self.log, self.branch, self.log.plan(self.branch))
-            made = self._view = (length, self.branch, view)
+        log, made = self.log, self._view
+        state = (log.decided, len(log.gains))  # no other record changes the view of a given branch
+        if made is None or made[0] != state or made[1] is not self.branch:
+            view = self.viewer.view(log, self.branch, log.plan(self.branch))
+            made = self._view = (state, self.branch, view)
         return made[2]
 
     @property
@@ -85,7 +86,8 @@ class Turn:
     @property
     def estimate(self) -> int:
         """The outgoing request, in the same units as `Message.tokens`."""
-        return self.head_tokens + self.view.tokens + sum(sent.tokens for sent in self.rounds)
+        rounds = sum([sent.tokens for sent in self.rounds]) if self.rounds else 0
+        return self.head_tokens + self.view.tokens + rounds
 
     @property
     def tokens(self) -> int:

@@ -1,8 +1,9 @@
 """Finding a request's place in its session: its branch, its thread and its terms."""
 
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from engines.baseline import previous_stop
 from engines.branch import Branch

@@ -1,6 +1,6 @@
 """What is remembered of a conversation's last request, to make its next one cheap."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct, field
 
 from engines.branch import Branch
 from engines.turn import Gauge
@@ -10,8 +10,7 @@ from proxy.wire.body import Body, Splicer
 BYTES_PER_BODY_BYTE = 3  # its messages, their texts, and what engines have made of those
 
 
-@dataclass(slots=True, eq=False)
-class Thread:
+class Thread(Struct, eq=False):
     """All of it can be rebuilt from the log and the next request."""
 
     session: str

@@ -9,6 +9,8 @@ from fnmatch import fnmatchcase
 from itertools import chain, groupby
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from engines.actions import Action, Change, same_path
 from engines.digest.names import names_in
 from engines.digest.quoting import tagged
@@ -48,22 +50,22 @@ class Interest(NamedTuple):
     attention: Mapping[str, float]  # by name
 
 
-class Piece:
+class Piece(Struct, eq=False, gc=False):
     """Whole lines, or no text where a later read or write has outdated it."""
 
-    __slots__ = ("_source", "_start", "_stop", "edited", "names", "position")
-
-    def __init__(self, source: str, start: int, stop: int, position: int, edited: bool) -> None:
-        """The source is usually a message's own text, so a piece takes no memory for a copy."""
-        self._source, self._start, self._stop = source, start, stop
-        self.position, self.edited, self.names = position, edited, names_in(self.text)
+    source: str  # usually a message's own text, so that a piece takes no memory for a copy
+    start: int
+    stop: int
+    position: int
+    edited: bool
+    names: tuple[str, ...]
 
     @property
     def text(self) -> str:
-        return self._source[self._start : self._stop]
+        return self.source[self.start : self.stop]
 
     def hold(self, text: str) -> None:
-        self._source, self._start, self._stop, self.names = text, 0, len(text), names_in(text)
+        self.source, self.start, self.stop, self.names = text, 0, len(text), names_in(text)
 
 
 @dataclass(slots=True, eq=False)
@@ -82,7 +84,7 @@ class Passage:
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(chain.from_iterable(piece.names for piece in self.pieces)))
+        return tuple(dict.fromkeys(chain(*[piece.names for piece in self.pieces])))
 
     def of(self, path: str) -> bool:
         if "*" in path:
@@ -189,7 +191,7 @@ class Files:
         for passage in live:
             chance = CHANCE * editing * (1 + (request - passage.touched) / PATIENCE) ** -FADE
             chance *= (len(passage.pieces) / USUAL_PIECES) ** -SHORTNESS
-            edited = any([piece.edited for piece in passage.pieces])
+            edited = any(piece.edited for piece in passage.pieces)
             named = posixpath.basename(passage.paths[0]) in brief
             rest = LEFT_ALONE if edited else PENDING if named else 1.0
             for at, piece in enumerate(passage.pieces):
@@ -255,7 +257,7 @@ def _split(text: str, position: int, *, edited: bool = False) -> Iterator[Piece]
             text.find("\n\n", low, high) + 1 or text.find("\n", start + PIECE_CHARACTERS, high) + 1
         )
         stop = stop or text.find("\n", high, high + 2 * PIECE_CHARACTERS) + 1 or high
-        yield Piece(text, start, stop, position, edited)
+        yield Piece(text, start, stop, position, edited, names_in(text[start:stop]))
         start = stop
 
 

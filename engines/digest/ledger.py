@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from engines.digest.names import compounds, names_in, spelled_by, spelled_within
 from engines.digest.quoting import one_line
@@ -36,7 +37,7 @@ BRIEF = 0.5
 SEPARATION = 4  # characters that a name takes beyond its own, with its share of a label
 
 
-class Sighting(NamedTuple):
+class Sighting(Struct, gc=False):
     position: int
     request: int
     way: str  # a key of WEIGHTS

@@ -7,7 +7,9 @@ import posixpath
 import re
 from collections import Counter, deque
 from collections.abc import Iterator
-from typing import NamedTuple, Self
+from typing import Self
+
+from msgspec import Struct
 
 from engines.actions import Action, Outcome
 from engines.digest.quoting import gist, gives_reason, one_line, tagged
@@ -34,7 +36,7 @@ VERDICT = re.compile(r"error|fail|\bpass(?:ed|ing)?\b|fatal|denied|not found", r
 Lines = list[tuple[int, str]]  # each with the position that it tells of
 
 
-class Call(NamedTuple):
+class Call(Struct, frozen=True, gc=False):
     position: int
     answered: int
     tool: str

@@ -53,9 +53,9 @@ class Reading:
         message = branch.messages[position]
         if message.role != "user" or is_rules(message) or self.standing.holds(position):
             return False
-        for at, seen in enumerate(list(self.sightings)):
+        for seen in self.sightings:
             if seen.position == position:
-                self.sightings[at] = seen._replace(names=names_in(spoken(message)))
+                seen.names = names_in(spoken(message))
         return True
 
     def _words(self, message: Message, position: int, closely: bool) -> None:

@@ -26,6 +26,9 @@ def run_loop(work: Coroutine[Any, Any, T]) -> T:
 
 def serve(settings: Settings) -> None:
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S", level=logging.INFO)
+    # Each request is logged, and no line tells its source, thread or process.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     # By default, a request waits 5 ms at each system call while the store's thread indexes.
     sys.setswitchinterval(0.0002)
     try:

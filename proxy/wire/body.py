@@ -164,4 +164,7 @@ class Splicer:
             fields = (*dressed.fields.items(), (self._wire.history_field, b"["))
             opening = b"{" + b",".join(orjson.dumps(name) + b":" + raw for name, raw in fields)
             kept = self._kept = (envelope, additions, dressed, opening)
-        return b"".join((kept[3], b",".join(self._wire.arrange(kept[2], view)), b"]}"))
+        raws = self._wire.arrange(kept[2], view) or [b""]
+        pieces = [b","] * (2 * len(raws) + 1)
+        pieces[0], pieces[1::2], pieces[-1] = kept[3], raws, b"]}"
+        return b"".join(pieces)

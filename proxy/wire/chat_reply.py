@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 from engines.message import Message
 from engines.prices import Usage
 from proxy.wire.content import as_items, is_text, items_of, text_of
-from proxy.wire.joining import Joiner, openai_status
+from proxy.wire.joining import DONE, Joiner, openai_status
 from proxy.wire.protocol import Envelope, Failure, Round, Unreadable
 from proxy.wire.sse import Event, encode
 from proxy.wire.values import Json, dumps, load_object, mapping, number, objects, string
 
 TEXTS = ("content", "reasoning_content", "reasoning", "refusal")
 ABORTED = ("insufficient_system_resource", "aborted", "error")
-DONE = b"[DONE]"
 
 
 @dataclass(slots=True)
@@ -134,7 +133,7 @@ class ChatReply(Joiner):
 
     def _fragment(self, part: Json) -> Json | None:
         """Add a piece of a call; return what the client gets of it."""
-        draft, index = self._draft, string(part.get("index"))
+        draft, index = self._draft, repr(part.get("index"))
         function = mapping(part.get("function") or part.get("custom"))
         name, arguments = function.get("name"), function.get("arguments", function.get("input"))
         call = draft.indexed.get(index)
@@ -145,7 +144,9 @@ class ChatReply(Joiner):
             call.name += string(name)
         if arguments or arguments == {}:
             call.arguments.append(string(arguments))
-        call.value.update({k: v for k, v in part.items() if v and k not in ("index", "function")})
+        for key, value in part.items():
+            if value and key not in ("index", "function"):
+                call.value[key] = value
         if call.shown is not None:
             return part if part.get("index") == call.shown else {**part, "index": call.shown}
         named = call.name and call.arguments  # a name may come in pieces, before the arguments

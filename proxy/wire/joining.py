@@ -4,13 +4,15 @@ import re
 from abc import abstractmethod
 from collections.abc import Callable
 
+import orjson
+
 from engines.message import Message
 from proxy.wire.protocol import Envelope, Failure, Reply, Round, Unreadable
 from proxy.wire.sse import Event
-from proxy.wire.values import Json, load_object, mapping, number, string
+from proxy.wire.values import Json, load_object, loads, mapping, number, string
 
 ERROR_CHARACTERS = 2000
-HALF = re.compile(rb"\\u[dD][89a-fA-F]")
+DONE = b"[DONE]"
 # An escaped backslash, a string's last half of a surrogate pair, or a string's first half.
 HALVES = re.compile(rb'\\\\|(\\u[dD][89abAB]..)(?=")|(?<=")(\\u[dD][c-fC-F]..)')
 STATUSES = {
@@ -62,13 +64,17 @@ class Joiner(Reply):
     def feed(self, event: Event) -> bytes:
         if not event.data:
             return event.raw if self._started else b""
-        if HALF.search(event.data):
-            event = self._whole_characters(event)
-        try:
-            value = load_object(event.data)
-        except Unreadable:
+        if event.data.startswith(DONE):
             return self._unread(event)
-        return self._take(value, event.raw)
+        try:
+            value = orjson.loads(event.data)
+        except orjson.JSONDecodeError:  # as it is for half a character
+            event = self._whole_characters(event)
+            try:
+                value = loads(event.data)
+            except Unreadable:
+                value = None
+        return self._take(value, event.raw) if isinstance(value, dict) else self._unread(event)
 
     def _whole_characters(self, event: Event) -> Event:
         """Some servers cut their deltas inside an emoji. Its first half waits for the second."""

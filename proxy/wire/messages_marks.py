@@ -133,9 +133,12 @@ def _message_lifetimes(message: Message) -> tuple[int, ...]:
 
 def split(raw: bytes) -> tuple[Pieces, list[Raw]]:
     """A message's fields and its blocks, each as it was spelled."""
-    for escape, mask in MASKS.items():
-        raw = raw.replace(escape, mask)
-    message = _pieces(raw)
+    try:
+        message = _pieces(raw)
+    except msgspec.DecodeError:
+        for escape, mask in MASKS.items():
+            raw = raw.replace(escape, mask)
+        message = _pieces(raw)
     return message, _blocks(bytes(message.get("content", b"")))
 
 
@@ -148,7 +151,7 @@ def _blocks(content: bytes) -> list[Raw]:
 
 def spliced(message: Pieces, blocks: Sequence[Raw]) -> bytes:
     raw = msgspec.json.encode({**message, "content": blocks})
-    for escape, mask in MASKS.items():
+    for escape, mask in MASKS.items() if not raw.isascii() else ():
         raw = raw.replace(mask, escape)
     return raw
 

@@ -72,6 +72,7 @@ class MessagesReply(Joiner):
         super().__init__(envelope, hidden, write, error)
         self._draft = self._last = _Draft()
         self._visible: list[Json] = []
+        self._messages: list[Message] = []  # of the last round, if it is all that is visible
         self._shown = 0
 
     def _take(self, value: Json, raw: bytes) -> bytes:
@@ -143,11 +144,12 @@ class MessagesReply(Joiner):
         while blocks and blocks[-1].get("type") in THINKING:
             blocks.pop()
         messages = [self._write({"role": "assistant", "content": blocks})] if blocks else []
+        self._messages = messages if blocks == self._visible else []
         truncated = draft.reason in ("max_tokens", "model_context_window_exceeded")
         return Round(messages, usage, truncated)
 
     def received(self) -> list[Message]:
-        return [self._write({"role": "assistant", "content": self._visible})]
+        return self._messages or [self._write({"role": "assistant", "content": self._visible})]
 
     def finish(self) -> bytes:
         last = self._last

@@ -1,7 +1,7 @@
 """Server-sent events, framed in any way that the standard allows."""
 
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -14,7 +14,7 @@ class EventTooLarge(Exception):
     pass
 
 
-class Event(NamedTuple):
+class Event(msgspec.Struct, gc=False):
     raw: bytes  # as it came, with its blank line
     data: bytes  # empty for a comment
 

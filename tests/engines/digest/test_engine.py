@@ -237,7 +237,7 @@ def test_dropping_an_old_screenshot_every_turn_neither_outdates_a_digest_nor_its
             messages[at] = user("[screenshot removed]")
         desk.resend(messages)
         request(desk)
-        readings.update(desk.memo.values())
+        readings.update(filter(None, [desk.memo.get("digest")]))
     assert {plan.reason for plan in desk.log.plans} == {"rent reached price"}
     assert len(desk.log.plans) < 12
     assert len(readings) == 1
