@@ -8,10 +8,12 @@ import time
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import orjson
 from aiohttp import web
 
+from bench import roles
 from tests.support.agent import Agent, Heard
 from tests.support.dialect import dumps
 from tests.support.script import Answer, Call, Request
@@ -20,6 +22,7 @@ from tests.support.upstream import Upstream
 PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
 THINK_SECONDS = 0.01
 RESULT_CHARACTERS = 5000
+NOTES = "The modules read so far need no change. " * 20
 
 
 @cache
@@ -41,7 +44,8 @@ class Timing:
 class TimedUpstream:
     async def __aenter__(self):
         self.dialects = Upstream().dialects
-        self.replies = {}  # by key: what to send in each coming round
+        self.agents = WeakValueDictionary()  # by key
+        self.answers = {}  # by key: one for each coming round
         self.busy = {}  # by key: when each round was received and answered, and its size
         app = web.Application()
         app.router.add_post("/{path:.*}", self._handle)
@@ -55,18 +59,27 @@ class TimedUpstream:
         await self._runner.cleanup()
 
     async def _handle(self, http):
-        size = len(await http.content.read())
+        body = await http.content.read()
         received, key = time.perf_counter(), http.headers["Authorization"]
-        if "X-Foldline-Role" in http.headers:
-            return web.Response(status=503)
-        kind, pieces = self.replies[key].pop(0)(size // 4)
+        role, agent = http.headers.get("X-Foldline-Role"), self.agents.get(key)
+        if agent is None:
+            return web.Response(status=401)  # a fold has outlived its session
+        answer = _role_answer(role, body) if role else self.answers[key].pop(0)
+        kind, pieces = agent.reply(answer, len(body) // 4)
         await asyncio.sleep(THINK_SECONDS)
-        self.busy[key].append((received, time.perf_counter(), size))
+        if not role:
+            self.busy[key].append((received, time.perf_counter(), len(body)))
         response = web.StreamResponse(headers={"Content-Type": kind})
         await response.prepare(http)
         for piece in pieces:
             await response.write(piece)
         return response
+
+
+def _role_answer(role, body):
+    request = orjson.loads(body)
+    history = request.get("messages") or request["input"]
+    return Answer(roles.reply(role, {"messages": history}, NOTES))
 
 
 class TimedAgent:
@@ -82,6 +95,7 @@ class TimedAgent:
             self._agent.extra["stream_options"] = {"include_usage": True}
         self._agent.add_user(f"Review the standard library, part {seed}.")
         self._key = f"Bearer key-{next(self._numbers)}"
+        upstream.agents[self._key] = self
         self._spelled = bytearray()
         self.size = self.turns = 0
 
@@ -116,7 +130,7 @@ class TimedAgent:
         field = "input" if self._agent.protocol == "responses" else "messages"
         newest = orjson.dumps(last[field][-1])
         data = orjson.dumps(last).replace(newest, self._spelled + newest)
-        upstream.replies[self._key] = [lambda n, a=answer: self._reply(a, n) for answer in answers]
+        upstream.answers[self._key] = list(answers)
         busy = upstream.busy[self._key] = []
         headers = {"Authorization": self._key, "Content-Type": "application/json"}
         sent = time.perf_counter()
@@ -126,7 +140,7 @@ class TimedAgent:
             first = time.perf_counter()
             await response.content.read()
         done = time.perf_counter()
-        if response.status != 200 or upstream.replies[self._key]:
+        if response.status != 200 or upstream.answers[self._key]:
             raise RuntimeError(f"{url} answered {response.status} after {len(busy)} rounds")
         inside = sum(answered - received for received, answered, _ in busy)
         return Timing((done - sent - inside) * 1e3, (first - sent - inside) * 1e3, busy[0][2])
@@ -138,10 +152,10 @@ class TimedAgent:
         )
         request.body = {"model": self._agent.model, "store": False, **self._agent.extra}
         request.items, request.binding = [], ""
-        number = int(answer.calls[0].id.removeprefix("call_"))
+        number = int(answer.calls[0].id.removeprefix("call_")) if answer.calls else 0
         return request, self._upstream.dialects[protocol].whole(request, answer, number)
 
-    def _reply(self, answer, tokens):
+    def reply(self, answer, tokens):
         request, whole = self._render(answer, tokens)
         if not self._stream:
             return "application/json", [dumps(whole)]

@@ -1,5 +1,7 @@
 """One path through a log, with the messages as the client last sent them."""
 
+from array import array
+from collections.abc import MutableSequence
 from dataclasses import dataclass, field
 
 from engines.message import Message, Part
@@ -17,7 +19,8 @@ class Branch:
 
     entries: list[Entry] = field(default_factory=list)
     messages: list[Message] = field(default_factory=list)
-    totals: list[int] = field(default_factory=lambda: [0])  # tokens before each position
+    # Tokens before each position. Every request copies them, which an array does in one move.
+    totals: MutableSequence[int] = field(default_factory=lambda: array("q", [0]))
 
     def __len__(self) -> int:
         return len(self.entries)

@@ -24,30 +24,35 @@ OMISSION = re.compile(
 
 
 def match(
-    log: Log,
-    messages: list[Message],
-    now: float,
-    known: Branch | None = None,
-    same: int = 0,
-    *,
-    relayed: bool = False,
+    log: Log, messages: list[Message], now: float, known: Branch | None = None, same: int = 0
 ) -> Branch:
     """The branch of `messages`, of which the first `same` are those of `known`."""
-    entries, totals = (known.entries[:same], known.totals[: same + 1]) if known else ([], [0])
-    for position in range(len(entries), len(messages)):
-        message = messages[position]
-        parent = entries[-1].number if entries else 0
-        entry = log.child(parent, message.key) or _revised(log, parent, messages, position)
-        if entry is None:
-            forks = parent in log.children
-            entry = _append(log, entries[-1] if entries else None, message, now, relayed)
-            if forks and (last := _last_shared(log, messages, position + 1)):
-                log.add(Sequel(entry.number, last.number))
-        elif not relayed:
-            _revise(log, entry, message)
-        entries.append(entry)
+    known = known or Branch()
+    entries, totals = known.entries[:same], known.totals[: same + 1]
+    new = messages[len(entries) :]
+    entries += follow(log, entries[-1] if entries else None, new, now)
+    for message in new:
         totals.append(totals[-1] + message.tokens)
     return Branch(entries, messages, totals)
+
+
+def follow(
+    log: Log, last: Entry | None, messages: list[Message], now: float, *, relayed: bool = False
+) -> list[Entry]:
+    """The entries of the messages that come after `last`."""
+    entries = []
+    for at, message in enumerate(messages):
+        parent = last.number if last else 0
+        entry = log.child(parent, message.key) or _revised(log, parent, messages, at)
+        if entry is None:
+            forks = parent in log.children
+            entry = _append(log, last, message, now, relayed)
+            if forks and (moved := _last_shared(log, messages[at + 1 :], entry.position + 1)):
+                log.add(Sequel(entry.number, moved.number))
+        elif not relayed:
+            _revise(log, entry, message)
+        entries.append(last := entry)
+    return entries
 
 
 def relog(log: Log, lost: Sequence[Record], uncontested: bool) -> None:
@@ -166,6 +171,8 @@ def _gains(current: Version, message: Message) -> bool:
 
 def _revised(log: Log, parent: int, messages: list[Message], position: int) -> Entry | None:
     candidates = log.children.get(parent, ())[-REVISION_CANDIDATES:]
+    if not candidates:
+        return None
     following = messages[position : position + REVISION_LOOKAHEAD]
     return next((c for c in reversed(candidates) if _lines_up(log, c, following)), None)
 
@@ -196,17 +203,22 @@ def _lines_up(log: Log, entry: Entry, messages: Sequence[Message]) -> bool:
 
 
 def _last_shared(log: Log, messages: Sequence[Message], start: int) -> Entry | None:
-    """The newest logged reply that a new branch has moved, as a compacting client does its tail."""
+    """The newest logged reply that a new branch has moved, as a compacting client does its tail.
+
+    `messages` are the branch's from the position `start` on.
+    """
     replies = {
-        (messages[at].key, messages[at].call_ids): at
-        for at in range(start, len(messages))
-        if distinctive(messages[at])
+        (message.key, message.call_ids): at
+        for at, message in enumerate(messages)
+        if distinctive(message)
     }
     for entry in reversed(log.entries.values()) if replies else ():
-        at = replies.get((entry.version.key, entry.call_ids), entry.position)
-        if at != entry.position and (
-            entry.number not in log.children
-            or all(log.child(entry.number, after.key) for after in messages[at + 1 : at + 2])
+        at = replies.get((entry.version.key, entry.call_ids))
+        if at is None or start + at == entry.position:
+            continue
+        following = messages[at + 1 : at + 2]
+        if entry.number not in log.children or all(
+            log.child(entry.number, after.key) for after in following
         ):
             return entry
     return None

@@ -21,17 +21,15 @@ async def settle(conversation: Conversation, received: list[Message]) -> None:
         async with session.lock:
             conversation.rematch()
             if received and not conversation.inbound.body.envelope.bypass:
-                answered = conversation.log_reply(received)
-                note_handover(session, answered)
+                note_handover(session, turn.branch, received[-1], conversation.log_reply(received))
                 if not turn.side:
-                    session.marks.append(reply_mark(answered.messages, len(answered) - 1))
+                    session.marks.append(reply_mark(*[turn.branch.messages[-1], *received][-2:]))
         if turn.side or not conversation.rewrites:
             return
         turn.rounds, turn.mixed = [], False
         for engine in conversation.inbound.lineup.engines:
             if type(engine).after is not Engine.after and engine not in session.jobs:
-                session.jobs.add(engine)
-                services.spawn(_Job(conversation, engine).run())
+                await _Job(conversation, engine).start()
 
 
 class _Job:
@@ -43,18 +41,31 @@ class _Job:
         self._epoch = conversation.session.epoch
         self._last: Record | None = None  # the newest that it has logged
 
-    async def run(self) -> None:
-        conversation = self._conversation
+    async def start(self) -> None:
+        """Most jobs end with their first step. Only the others get a task of their own."""
+        self._conversation.session.jobs.add(self._engine)
+        if request := await self._proceed(None):
+            self._conversation.services.spawn(self._finish(request))
+
+    async def _finish(self, request: Request | None) -> None:
+        with self._conversation.services.sessions.using(self._conversation.session):
+            while request:
+                request = await self._proceed(request)
+
+    async def _proceed(self, asked: Request | None) -> Request | None:
+        """Answer what the job asked for. Gives what it asks for next, unless it has ended."""
+        conversation, result = self._conversation, None
         try:
-            with conversation.services.sessions.using(conversation.session):
-                request = await self._step(None, waited=False)
-                while request is not None and not isinstance(request, Done):
-                    answer = await conversation.host(background=True).perform(request)
-                    request = await self._step(answer, waited=True)
+            answer = await conversation.host(background=True).perform(asked) if asked else None
+            result = await self._step(answer, waited=asked is not None)
         except StoreError as error:
             conversation.services.health.fault("store", str(error))
-        finally:
+        except Exception as error:
+            conversation.services.health.fault("background", type(error).__name__, error)
+        if result is None or isinstance(result, Done):
             conversation.session.jobs.discard(self._engine)
+            return None
+        return result
 
     async def _step(self, answer: object, waited: bool) -> Request | Done | None:
         """Take a step and store it, so that no other process repeats the work.

@@ -3,10 +3,9 @@
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from engines.branch import Branch
-from engines.matching import match
+from engines.matching import follow, match
 from engines.message import Message
-from engines.records import Rounds
+from engines.records import Entry, Rounds
 from engines.steps import Steps
 from engines.turn import Turn
 from engines.view import View, unpaired
@@ -177,10 +176,9 @@ class Conversation:
         """Whether another try of this request has run tools that this one's model has not seen."""
         return self._rounds_at_tip() > self._answered
 
-    def log_reply(self, received: list[Message]) -> Branch:
-        branch, now = self.turn.branch, self.services.clock()
-        history = [*branch.messages, *received]
-        return match(self.turn.log, history, now, branch, len(branch), relayed=True)
+    def log_reply(self, received: list[Message]) -> list[Entry]:
+        turn = self.turn
+        return follow(turn.log, turn.branch.tip, received, self.services.clock(), relayed=True)
 
     def rematch(self) -> None:
         """Find the branch again, if records have been taken back since it was matched."""

@@ -43,9 +43,8 @@ async def keep_exchange(
         turn.mixed = bool(calls)
         results = await _answer(conversation, calls) if calls else []
         raws = tuple(message.raw for message in (*turn.rounds, *said, *results))
-        answered = conversation.log_reply(received)
-        first = answered.entries[len(turn.branch)]
-        turn.log.add(Exchange(first.number, answered.tip.number, raws))
+        entries = conversation.log_reply(received)
+        turn.log.add(Exchange(entries[0].number, entries[-1].number, raws))
 
     if received:
         await conversation.commit(change)

@@ -17,7 +17,7 @@ from storage.store import StoreError
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Done:
     value: Any
 

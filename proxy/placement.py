@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -10,7 +11,7 @@ from engines.branch import Branch
 from engines.log import Log
 from engines.matching import match, note_head
 from engines.message import Message
-from engines.records import Sequel
+from engines.records import Entry, Sequel
 from engines.turn import Gauge, Terms, Turn
 from engines.view import Viewer
 from proxy.conversation import Conversation
@@ -43,13 +44,12 @@ async def place(services: Services, session: Session, inbound: Inbound) -> Conve
     return conversation
 
 
-def note_handover(session: Session, answered: Branch) -> None:
+def note_handover(session: Session, branch: Branch, reply: Message, entries: list[Entry]) -> None:
     """Keep a line of a reply, by which to know a history that the client starts from it."""
-    reply: Message = answered.messages[-1]
     lines = reply.prose.splitlines() if not reply.calls else []
     excerpt = max(lines[len(lines) // 2 :], key=len, default="").strip()
     if len(excerpt) >= EXCERPT_CHARACTERS:
-        logged = (entry for entry in reversed(answered.entries) if session.log.has(entry))
+        logged = filter(session.log.has, chain(reversed(entries), reversed(branch.entries)))
         if entry := next(logged, None):
             session.handovers.append((excerpt[:200], entry))
 

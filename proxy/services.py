@@ -64,3 +64,5 @@ async def off_loop(work: Callable[[], T]) -> T:
     except asyncio.CancelledError:
         await asyncio.wait([future])
         raise
+    finally:
+        del future  # or a failure's traceback holds it, and with it the work's data, in a cycle

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice, takewhile
 
@@ -29,9 +29,9 @@ def session_label(name: str) -> str:
     return re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII).strip(".-")[:80] or "s"
 
 
-def reply_mark(history: Sequence[Message], position: int) -> bytes:
+def reply_mark(before: Message, reply: Message) -> bytes:
     """Finds a session again by a reply that the proxy relayed in it."""
-    return fingerprint(history[position - 1].key + history[position].key)
+    return fingerprint(before.key + reply.key)
 
 
 class Sessions:
@@ -213,8 +213,10 @@ class Sessions:
         replies = list(islice(ends, MARKED_REPLIES))
         if not replies:
             return None
-        marks = [reply_mark(history, at) for at in replies]
-        telling = [reply_mark(history, at) for at in replies if distinctive(history[at])]
+        marks = [reply_mark(history[at - 1], history[at]) for at in replies]
+        telling = [
+            reply_mark(history[at - 1], history[at]) for at in replies if distinctive(history[at])
+        ]
         try:
             for session in [s for s in self._dirty.values() if not set(s.marks).isdisjoint(marks)]:
                 await self._save(session)

@@ -5,6 +5,7 @@ pairs a database with another one's WAL.
 """
 
 import logging
+import os
 import secrets
 import sqlite3
 import time
@@ -30,14 +31,14 @@ def is_damage(error: BaseException) -> bool:
 
 class SqliteFile:
     def __init__(self, path: Path, prepare: Callable[[sqlite3.Connection], None]) -> None:
-        self.path = path
+        self.path, self._name = path, str(path)
         self._prepare = prepare
         self._prepared = 0
 
     def inode(self) -> int:
         """Changes when any process replaces the file; 0 while there is none."""
         try:
-            return self.path.stat().st_ino
+            return os.stat(self._name).st_ino  # noqa: PTH116 (on every request)
         except FileNotFoundError:
             return 0
 

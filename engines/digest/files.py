@@ -153,6 +153,7 @@ class Files:
         if not partial:
             for path in paths:
                 self._forget(path)
+            return
         earlier = dict.fromkeys(chain.from_iterable(map(self._of, paths)))
         lines = set(_telling(text)) if earlier else set()
         for piece in (piece for passage in earlier for piece in passage.pieces):

@@ -48,7 +48,7 @@ async def _serve(settings: Settings) -> None:
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
         print(_greeting(services), flush=True)
         gc.freeze()  # what start-up made lives for ever, so collections need not visit it
-        gc.set_threshold(20_000, 20, 20)  # live sessions are many objects and few cycles
+        gc.set_threshold(100_000, 20, 20)  # live sessions are many objects and few cycles
         await stop.wait()
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait for streams
 

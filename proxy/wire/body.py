@@ -4,7 +4,8 @@ An agent's body mostly repeats its last one. The repeated bytes are compared, ne
 """
 
 import re
-from collections.abc import Sequence
+from array import array
+from collections.abc import MutableSequence, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
@@ -31,7 +32,8 @@ class Spelling:
     """A body's bytes. The messages' own are among the pieces, so nothing is held twice."""
 
     pieces: list[bytes] = field(default_factory=list)  # what precedes a message, then the message
-    starts: list[int] = field(default_factory=lambda: [0])  # of each piece, then of `closing`
+    # Of each piece, then of `closing`.
+    starts: MutableSequence[int] = field(default_factory=lambda: array("q", [0]))
     closing: bytes = b""
 
     def __bytes__(self) -> bytes:
@@ -89,7 +91,7 @@ def split(wire: Wire, data: Chunks, previous: Body | None, shared: int, max_mess
         raw = rest[begin:end]
         messages.append((known and known.get(raw)) or wire.describe(raw))
         pieces += (rest[done:begin], messages[-1].raw)
-        starts += (begin + offset, end + offset)
+        starts.extend((begin + offset, end + offset))
         done = end
     if wire.history_field in fields:
         messages = [wire.user(loads(fields.pop(wire.history_field)))]

@@ -41,12 +41,14 @@ class Framer:
             events, rest = [_event(raw) for raw in raws], rest + chunk[cut:]
         else:
             *pieces, rest = chunk.split(b"\n\n")
-            events = [
-                Event(text + b"\n\n", text[6:])
-                if text.startswith(b"data: ") and b"\n" not in text
-                else _event(text + b"\n\n")
-                for text in pieces
-            ]
+            events = []
+            for text in pieces:
+                name, _, data = text.partition(b"data: ")
+                usual = not name or (
+                    name.startswith(b"event:") and name.find(b"\n") == len(name) - 1
+                )
+                raw = text + b"\n\n"
+                events.append(Event(raw, data) if usual and b"\n" not in data else _event(raw))
         self._held = bytearray(rest)
         return events
 

@@ -10,7 +10,7 @@ from engines.fold.engine import Fold, FoldOptions
 from engines.fold.grounder import Grounder
 from engines.fold.state import fold_status, request_fold
 from engines.log import Log
-from engines.matching import match
+from engines.matching import follow, match
 from engines.steps import Answer, Compute
 from engines.turn import Terms, Turn
 from engines.view import Viewer
@@ -75,8 +75,10 @@ class Session:
     def add(self, role, content, **fields):
         """Returns the message's step."""
         message = WIRE.describe(json.dumps({"role": role, "content": content, **fields}).encode())
-        history, relayed = [*self.branch.messages, message], role == "assistant"
-        self.branch = match(self.log, history, 0.0, self.branch, len(self.branch), relayed=relayed)
+        if role == "assistant" and self.branch:
+            follow(self.log, self.branch.tip, [message], 0.0, relayed=True)
+        history = [*self.branch.messages, message]
+        self.branch = match(self.log, history, 0.0, self.branch, len(self.branch))
         return self.branch.tip.number
 
     def call(self, name, result, **arguments):
