@@ -6,10 +6,10 @@ Nothing is executed, and what is not recognised is `unknown`.
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import orjson
+from msgspec import Struct
 
 from engines.message import Part
 from engines.shell import effects, resolve
@@ -45,8 +45,7 @@ class Change(NamedTuple):
     new: str
 
 
-@dataclass(frozen=True, slots=True)
-class Action:
+class Action(Struct, frozen=True, gc=False):
     """Paths are normalised, and absolute where the call tells its directory.
 
     A shell command that only prints files is a `read`, and one that only lists or searches is a
@@ -70,8 +69,7 @@ class Action:
         return self.kind not in ("read", "search", "fetch", "plan")
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(Struct, frozen=True, gc=False):
     failed: bool  # flagged by the client, a non-zero exit, or a known refusal; False proves little
     exit_status: int | None
     output: str  # the result, less the client's wrapping
@@ -114,7 +112,8 @@ def outcome_of(result: Part) -> Outcome:
         text, status = text[wrapper.end() :], int(found[1][:9]) if found else None
     else:
         first, last = text[:EDGE_CHARACTERS], text[-EDGE_CHARACTERS:]
-        found = EXIT.match(first) or RETURN_CODE.match(first) or EXIT.search(last)
+        found = EXIT.match(first) or RETURN_CODE.match(first)
+        found = found or (EXIT.search(last) if "exit" in last.lower() else None)
         status = int(found[1][:9]) if found else None
     refused = status is None and REFUSAL.match(text) is not None
     return Outcome(result.failed or bool(status) or refused, status, text)
@@ -225,5 +224,5 @@ def _strings(value: object) -> Iterator[str]:
         item = pending.pop()
         if isinstance(item, str):
             yield item
-        elif isinstance(item, dict | list):
+        elif isinstance(item, (dict, list)):
             pending += reversed(item.values() if isinstance(item, dict) else item)

@@ -4,7 +4,7 @@ The baseline is the same client with the same cache. When its history reaches ni
 window, it has the model write a summary and carries on from that.
 """
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from engines.branch import Branch
 from engines.prices import Prices, Usage
@@ -16,8 +16,7 @@ SMALLEST_CACHED = 4096  # providers differ on whether they cache less
 HIT_SHARE = 0.8
 
 
-@dataclass(frozen=True, slots=True)
-class Direct:
+class Direct(Struct, frozen=True, gc=False):
     """One request as the client would have sent it, in the upstream's tokens."""
 
     head: int

@@ -77,7 +77,7 @@ class Log:
                 self.exchanges[record.first] = record
             case Note():
                 self.notes.setdefault(record.kind, []).append(record)
-        if not isinstance(record, Entry | Revision | Sequel | Head):
+        if not isinstance(record, (Entry, Revision, Sequel, Head)):
             self.decided = len(self.records)
 
     def rewind(self, length: int) -> None:
@@ -115,7 +115,10 @@ class Log:
         return branch.holds(self.entries[number])
 
     def plan(self, branch: Branch) -> Plan | None:
-        return next((plan for plan in reversed(self.plans) if self.on(branch, plan.at)), None)
+        for plan in reversed(self.plans):
+            if self.on(branch, plan.at):
+                return plan
+        return None
 
     def eligible(self, branch: Branch) -> Iterator[Block]:
         """The blocks whose authors read only this branch, newest first."""

@@ -56,17 +56,16 @@ class Message(Struct, frozen=True, gc=False):
 
     @classmethod
     def of(cls, raw: bytes, role: Role, parts: Iterable[Part], *, pinned: bool = False) -> Self:
-        parts = tuple(parts)
-        return cls(
-            raw,
-            role,
-            parts,
-            _key(role, parts),
-            MESSAGE_TOKENS + sum(part.tokens for part in parts),
-            tuple(part for part in parts if part.kind == "call"),
-            tuple(part for part in parts if part.kind == "result"),
-            pinned,
-        )
+        parts, tokens = tuple(parts), MESSAGE_TOKENS
+        calls, results = [], []
+        for part in parts:
+            tokens += part.tokens
+            if part.kind == "call":
+                calls.append(part)
+            elif part.kind == "result":
+                results.append(part)
+        key = _key(role, parts)
+        return cls(raw, role, parts, key, tokens, tuple(calls), tuple(results), pinned)
 
     def owned(self) -> Self:
         return replace(self, own=True)
@@ -74,7 +73,7 @@ class Message(Struct, frozen=True, gc=False):
     @property
     def prose(self) -> str:
         """What the speaker wrote: no reasoning, calls or results."""
-        return "\n".join(part.text for part in self.parts if part.kind == "text")
+        return "\n".join([part.text for part in self.parts if part.kind == "text"])
 
     @property
     def text(self) -> str:
@@ -83,7 +82,7 @@ class Message(Struct, frozen=True, gc=False):
 
     @property
     def call_ids(self) -> tuple[str, ...]:
-        return tuple(part.call_id for part in self.calls or self.results)
+        return tuple([part.call_id for part in self.calls or self.results])
 
 
 class Writer(Protocol):
@@ -114,18 +113,15 @@ def _readable(part: Part) -> str:
 
 def _key(role: Role, parts: tuple[Part, ...]) -> bytes:
     # Clients respell call ids, JSON and outer whitespace, drop reasoning and join text parts.
-    prose = "".join(
-        part.text.strip() if role != "assistant" else part.text
-        for part in parts
-        if part.kind == "text"
-    )
-    pieces = [role.encode(), prose.strip().encode()]
+    prose, pieces = "", []
     for part in parts:
-        if part.kind == "call":
-            pieces += (part.name.encode(), _canonical_arguments(part.text))
-        elif part.kind not in ("text", "reasoning"):
-            pieces += (part.name.encode(), part.text.encode())
-    return fingerprint(b"\0".join(pieces))
+        if part.kind == "text":
+            prose += part.text if role == "assistant" else part.text.strip()
+        elif part.kind == "call":
+            pieces += [part.name.encode(), _canonical_arguments(part.text)]
+        elif part.kind != "reasoning":
+            pieces += [part.name.encode(), part.text.encode()]
+    return fingerprint(b"\0".join([role.encode(), prose.strip().encode(), *pieces]))
 
 
 def _canonical_arguments(text: str) -> bytes:

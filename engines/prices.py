@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from msgspec import Struct
 
-@dataclass(frozen=True, slots=True)
-class Usage:
+
+class Usage(Struct, frozen=True, gc=False):
     input: int = 0  # the whole prompt, cached or not
     cached: int = 0
     output: int = 0

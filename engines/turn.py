@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 import msgspec
+from msgspec import Struct
 
 from engines.branch import Branch
 from engines.log import Log
@@ -18,8 +19,7 @@ T = TypeVar("T")
 ASSUMED_WINDOW = 200_000
 
 
-@dataclass(frozen=True, slots=True)
-class Gauge:
+class Gauge(Struct, frozen=True, gc=False):
     """Turns estimates into the upstream's tokens, by what it last reported."""
 
     estimated: int = 0

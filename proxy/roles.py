@@ -3,9 +3,9 @@
 import asyncio
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import orjson
+from msgspec.structs import replace
 from multidict import CIMultiDict
 from yarl import URL
 

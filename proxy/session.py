@@ -175,7 +175,7 @@ class Session:
 
 def _contents(records: Sequence[Record]) -> Iterator[bytes]:
     for record in records:
-        if isinstance(record, Entry | Revision):
+        if isinstance(record, (Entry, Revision)):
             yield record.version.content
         elif isinstance(record, Head):
             yield from record.contents
@@ -194,6 +194,6 @@ def _documents(
 
 
 def _weight(record: Record) -> int:
-    if isinstance(record, Exchange | Rounds):
+    if isinstance(record, (Exchange, Rounds)):
         return RECORD_BYTES + sum(map(len, record.messages))
     return RECORD_BYTES + (len(record.text) if isinstance(record, Block) else 0)

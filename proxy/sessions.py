@@ -5,6 +5,7 @@ import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from itertools import islice, takewhile
 
 from engines.matching import distinctive, presents_whole
@@ -24,6 +25,7 @@ CANDIDATES = 4
 RECENT_SESSIONS = 256
 
 
+@lru_cache(maxsize=1024)
 def session_label(name: str) -> str:
     """How the id of a session starts: the client's name for it, made safe for a URL or a shell."""
     return re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII).strip(".-")[:80] or "s"
@@ -53,11 +55,11 @@ class Sessions:
 
     def previous(self, caller: Caller, data: Chunks) -> Thread | None:
         """The thread whose last body is likeliest to spare us reading this one."""
-        sessions = reversed(self._recent.get(caller, {}).values())
+        sessions = self._recent.get(caller) or OrderedDict()
         newest = None
-        for session in sessions:
+        for session in reversed(sessions.values()):
             for thread in reversed(session.threads):
-                if thread.body.resembles(data):
+                if len(sessions) == len(session.threads) == 1 or thread.body.resembles(data):
                     return thread
                 newest = newest or thread
         return newest

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from msgspec import Struct
+
 from engines.records import Record
 from engines.refs import Ref
 from engines.report import Report, Totals
@@ -44,8 +46,7 @@ class Listing:
     totals: Totals
 
 
-@dataclass(frozen=True, slots=True)
-class Document:
+class Document(Struct, frozen=True, gc=False):
     """Text to index. A later document with the same ref adds to the earlier one."""
 
     ref: Ref

@@ -109,9 +109,9 @@ class Files:
             self._outdate(action, position)
         if failed:
             return None
-        for path in (*action.reads, *action.writes):
-            for passage in self._of(path):
-                passage.touched = request
+        earlier = self._of(*action.reads, *action.writes)
+        for passage in earlier:
+            passage.touched = request
         while self.passages and request - self.passages[0].touched >= FORGOTTEN_AFTER:
             self.passages.popleft()
         self._edits += [request] * len(action.writes)
@@ -120,16 +120,23 @@ class Files:
         if action.kind in ("read", "fetch") and len(output) > 200:
             text = unnumbered(output[:PASSAGE_CHARACTERS])
             paths = action.reads or (action.target,)
-            self._supersede(paths, text, action.partial)
+            earlier = earlier if action.reads else self._of(action.target)
+            if action.partial:
+                _supersede(earlier, text)
+            else:
+                self._forget(earlier)
             opening = OPENING if action.reads else PAGE_OPENING
             pieces = list(_split(text, position))
             self.passages.append(Passage(paths, position, request, pieces, opening))
             return self.passages[-1]
         return None
 
-    def _of(self, path: str) -> list[Passage]:
-        name = "" if "*" in path else posixpath.basename(path)  # a quick test that most fail
-        return [seen for seen in self.passages if name in seen.title and seen.of(path)]
+    def _of(self, *paths: str) -> list[Passage]:
+        found: list[Passage] = []
+        for path in paths:
+            name = "" if "*" in path else path.rpartition("/")[2]  # a quick test that most fail
+            found += [seen for seen in self.passages if name in seen.title and seen.of(path)]
+        return list(dict.fromkeys(found))
 
     def _outdate(self, action: Action, position: int) -> None:
         """Forget what a call has changed, or may have, without spelling out how."""
@@ -140,33 +147,19 @@ class Files:
         if action.sweeping or WRITING_SCRIPT.search(action.command):
             known = (path for passage in self.passages for path in passage.paths)
             paths += (path for path in known if posixpath.basename(path) in action.command)
-        for path in paths:
-            self._forget(path)
+        self._forget(self._of(*paths))
         if action.sweeping:
             self.swept = position
 
-    def _forget(self, path: str) -> None:
-        for passage in self._of(path):
+    def _forget(self, passages: list[Passage]) -> None:
+        for passage in passages:
             self.passages.remove(passage)
-
-    def _supersede(self, paths: tuple[str, ...], text: str, partial: bool) -> None:
-        if not partial:
-            for path in paths:
-                self._forget(path)
-            return
-        earlier = dict.fromkeys(chain.from_iterable(map(self._of, paths)))
-        lines = set(_telling(text)) if earlier else set()
-        for piece in (piece for passage in earlier for piece in passage.pieces):
-            if not lines.isdisjoint(piece.text.split("\n")):
-                own = _telling(piece.text)
-                if 2 * sum(map(lines.__contains__, own)) > len(own):
-                    piece.hold("")
 
     def _change(self, change: Change, position: int, request: int) -> None:
         path, old, new = change
         placed = False
         if old is None:
-            self._forget(path)
+            self._forget(self._of(path))
         elif old.strip():
             for passage in self._of(path):
                 placed |= _edit(passage, old, new, position, placed)
@@ -244,6 +237,16 @@ def unnumbered(output: str) -> str:
     numbers = [int(found[1]) for found in LINE_NUMBER.finditer(output[:1000])]
     counted = len(numbers) > 1 and numbers[1] == numbers[0] + 1
     return LINE_NUMBER.sub("", output) if counted else output
+
+
+def _supersede(earlier: list[Passage], text: str) -> None:
+    """Empty the pieces that a later, partial read has mostly shown again."""
+    lines = set(_telling(text)) if earlier else set()
+    for piece in (piece for passage in earlier for piece in passage.pieces):
+        if not lines.isdisjoint(piece.text.split("\n")):
+            own = _telling(piece.text)
+            if 2 * sum(map(lines.__contains__, own)) > len(own):
+                piece.hold("")
 
 
 def _telling(text: str) -> list[str]:

@@ -28,7 +28,8 @@ CROWDING = 0.65
 FILE = 3.0
 UNLIKELY = 0.4
 FILE_PATH = re.compile(r"/.*\.[a-z]{1,4}$")
-INCIDENTAL = re.compile(r"\d[^/\d]*$|^[A-Za-z-]*/[A-Za-z-]+$")  # a hash, a version, "either/or"
+DIGIT = re.compile(r"\d")  # as in a hash or a version
+EITHER_OR = re.compile(r"[A-Za-z-]*/[A-Za-z-]+")
 ATTENDED = {"used": 1.0, "said": 1.0, "user": 1.0, "wrote": 0.5}
 ATTENTION_SPAN = 30  # requests
 LABELLED_OVER = 2  # names; a smaller group has only its ref
@@ -122,6 +123,8 @@ def _chosen(
 
 def _kind(name: str) -> float:
     """Files are asked for again more than other names, and hashes and versions less."""
-    if "/" in name and FILE_PATH.search(name):
+    if "/" not in name:
+        return UNLIKELY if DIGIT.search(name) else 1.0
+    if FILE_PATH.search(name):
         return FILE
-    return UNLIKELY if INCIDENTAL.search(name) else 1.0
+    return UNLIKELY if DIGIT.search(name, name.rfind("/")) or EITHER_OR.fullmatch(name) else 1.0

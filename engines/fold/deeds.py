@@ -2,7 +2,9 @@
 
 import posixpath
 import re
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from engines.actions import Action, action_of, outcome_of, same_path
 from engines.branch import Branch
@@ -16,8 +18,7 @@ PROSE_FILES = (".md", ".rst", ".txt")
 EDGE_CHARACTERS = 300
 
 
-@dataclass(frozen=True, slots=True)
-class Deed:
+class Deed(Struct, frozen=True, gc=False):
     position: int  # of the result
     call: Part
     result: Part

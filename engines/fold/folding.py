@@ -1,7 +1,7 @@
 """One fold: Tracker, Grounder, Compiler, Validator, the Grounder again, then the commit.
 
-Nothing but the scan is noted until the last role has answered, so a fold that fails or is
-abandoned changes no carrier.
+Nothing is noted until the last role has answered, so a fold that fails or is abandoned changes
+no carrier.
 """
 
 from collections.abc import Callable, Sequence
@@ -70,13 +70,24 @@ class Folding:
         self._state, self._drops = carried(turn, options.workspace_root), handoffs(turn)
         self._blocks, self._gains = len(turn.log.blocks), len(turn.log.gains)
         self._commits = len(turn.log.notes.get(COMMIT, ()))
+        self._scanned: Scan | None = None
         self._budget = options.budget(turn.terms.window)
 
     def run(self) -> Steps[Commit]:
         try:
-            return (yield from self._run())
-        finally:
-            self._turn.memo[DEEDS] = self._deeds
+            commit = yield from self._run()
+        except NoFold:
+            self._keep()
+            raise
+        self._keep()
+        return commit
+
+    def _keep(self) -> None:
+        """What the next fold starts from, whether or not this one has succeeded."""
+        turn = self._turn
+        turn.memo[DEEDS] = self._deeds
+        if self._scanned and not self._change():
+            turn.note(SCAN, self._scanned)
 
     def _run(self) -> Steps[Commit]:
         turn, state, limit = self._turn, self._state, self._options.requests
@@ -87,7 +98,7 @@ class Folding:
         request, newest = yield from self._compute(partial(self._scan, scan.position, candidates))
         tracked = yield from self._call(request, TrackerOutput)
         scan = Scan(self._stop, repairs.upserted(candidates, tracked.candidate_updates, newest))
-        turn.note(SCAN, scan)
+        self._scanned = scan
         chosen = repairs.selected(tracked, scan.candidates, limit)
         if not chosen:
             raise NoFold("the Tracker requested nothing")
@@ -101,7 +112,7 @@ class Folding:
         commit = self._commit(draft, ranked)
         written = {edit.candidate_id for edit in edits}
         left = tuple(c for c in scan.candidates if c.candidate_id not in written)
-        turn.note(SCAN, Scan(self._stop, left))
+        self._scanned = Scan(self._stop, left)
         return commit
 
     def _compute(self, work: Callable[[], T]) -> Steps[T]:
@@ -125,13 +136,17 @@ class Folding:
         raise NoFold(f"the {role}'s reply could not be used: {fault}")
 
     def _require_unchanged(self) -> None:
+        if change := self._change():
+            raise NoFold(change, "failed")
+
+    def _change(self) -> str:
         log, branch = self._turn.log, self._turn.branch
         if not log.has(branch.tip):
-            raise NoFold("its branch could not be stored", "failed")
+            return "its branch could not be stored"
         if len(log.notes.get(COMMIT, ())) != self._commits:
-            raise NoFold("another fold was committed while it ran", "failed")
-        if any(at < self._stop for at in log.gained(branch, self._gains)):
-            raise NoFold("the client changed a message that it had read", "failed")
+            return "another fold was committed while it ran"
+        revised = any(at < self._stop for at in log.gained(branch, self._gains))
+        return "the client changed a message that it had read" if revised else ""
 
     def _scan(self, start: int, candidates: Sequence[Candidate]) -> tuple[Ask, int]:
         """The Tracker's call, and the newest step in it."""

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from engines.engine import Offer
 from engines.message import Message, Part
 from engines.prices import Usage
@@ -36,8 +38,7 @@ class Envelope:
     bypass: str = ""  # why the history cannot be rewritten, if it cannot
 
 
-@dataclass(frozen=True, slots=True)
-class Additions:
+class Additions(Struct, frozen=True, gc=False):
     """How an outgoing request differs from the client's, beside its history."""
 
     tools: tuple[Offer, ...] = ()

@@ -53,7 +53,11 @@ def field_of(fields: Fields, name: str) -> Any:
 
 def objects(value: object) -> list[Json]:
     """The objects in what should be a list of them."""
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+    if not isinstance(value, list):
+        return []
+    # Every event of a stream has such a list, of one.
+    lone = len(value) == 1 and isinstance(value[0], dict)
+    return value[:] if lone else [item for item in value if isinstance(item, dict)]
 
 
 def mapping(value: object) -> Json:
@@ -67,7 +71,7 @@ def string(value: object) -> str:
 
 
 def number(value: object) -> int:
-    return int(value) if isinstance(value, int | float) and 0 < value < 2**48 else 0
+    return int(value) if isinstance(value, (int, float)) and 0 < value < 2**48 else 0
 
 
 def extended(array: bytes | None, items: list[Any]) -> bytes:
