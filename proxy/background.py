@@ -6,7 +6,7 @@ from functools import partial
 from engines.engine import Engine
 from engines.message import Message
 from engines.records import Record
-from engines.steps import Request
+from engines.steps import Ask, Request
 from proxy.conversation import RACES, Conversation
 from proxy.host import Done, advance
 from proxy.placement import note_handover
@@ -57,7 +57,7 @@ class _Job:
         conversation, result = self._conversation, None
         try:
             answer = await conversation.host(background=True).perform(asked) if asked else None
-            result = await self._step(answer, waited=asked is not None)
+            result = await self._step(asked, answer)
         except StoreError as error:
             conversation.services.health.fault("store", str(error))
         except Exception as error:
@@ -67,13 +67,14 @@ class _Job:
             return None
         return result
 
-    async def _step(self, answer: object, waited: bool) -> Request | Done | None:
+    async def _step(self, asked: Request | None, answer: object) -> Request | Done | None:
         """Take a step and store it, so that no other process repeats the work.
 
         None once what the work rests on has left the log.
         """
         conversation, step = self._conversation, partial(advance, self._steps, answer)
-        session, turn = conversation.session, conversation.turn
+        session, turn, waited = conversation.session, conversation.turn, asked is not None
+        heavy = isinstance(asked, Ask) or conversation.inbound.heavy  # a role's answer may be huge
         async with session.lock:
             if waited:
                 with suppress(StoreError):
@@ -83,7 +84,7 @@ class _Job:
                 return None
             turn.now, length = conversation.services.clock(), len(turn.log.records)
             with session.change():
-                result = await off_loop(step) if waited or conversation.inbound.heavy else step()
+                result = await off_loop(step) if heavy else step()
             if len(turn.log.records) > length:
                 self._last = turn.log.records[-1]
                 await self._save()

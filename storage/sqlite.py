@@ -26,7 +26,7 @@ from storage.database import (
 )
 from storage.packing import Unreadable
 from storage.schema import migrate
-from storage.sqlite_file import SqliteFile, is_damage
+from storage.sqlite_file import WAL_BYTES, SqliteFile, is_damage
 from storage.store import StoreError
 
 FAULTS = (sqlite3.Error, OSError, Unreadable, MsgspecError, UnicodeError, OverflowError)
@@ -177,9 +177,7 @@ class SqliteDatabase:
 
     async def tidy(self) -> None:
         if self._file.wal_is_long():
-            await self._checkpointer.do(lambda c: c.execute("PRAGMA wal_checkpoint").fetchall())
-            # The next write starts the WAL afresh, and waits for the disk as it does.
-            await self.write(self.dialect.reserve(1))
+            await self._checkpointer.do(self._shorten_wal)
 
     async def scrub(self, thorough: bool) -> None:
         await self._writer.do(_scrub)
@@ -189,6 +187,12 @@ class SqliteDatabase:
         await asyncio.to_thread(self._reader.close)
         self._replace_inline(None)
         await asyncio.to_thread(self._writer.close)
+
+    def _shorten_wal(self, connection: sqlite3.Connection) -> None:
+        connection.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
+        connection.execute("PRAGMA wal_checkpoint").fetchall()
+        # The next write starts the WAL afresh, and waits for the disk as it does.
+        _transact(connection, "BEGIN IMMEDIATE", self.dialect.reserve(1))
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
         def script() -> Script[None]:

@@ -43,7 +43,6 @@ class SqliteFile:
             return 0
 
     def wal_is_long(self) -> bool:
-        """The file is cut back to `WAL_BYTES` whenever the WAL starts afresh."""
         with suppress(OSError):
             return self._beside("-wal").stat().st_size > WAL_BYTES
         return False
@@ -81,7 +80,7 @@ class SqliteFile:
         try:
             connection.execute("PRAGMA synchronous = NORMAL")
             connection.execute("PRAGMA secure_delete = FAST")
-            connection.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
+            connection.execute(f"PRAGMA journal_size_limit = {MOST_WAL_BYTES}")
             connection.execute(f"PRAGMA wal_autocheckpoint = {MOST_WAL_BYTES // 4096}")
             if self._prepared != self.inode():
                 if not connection.execute("PRAGMA application_id").fetchone()[0]:
