@@ -1,6 +1,6 @@
 """Many sessions at once on one core, against the plain relay; and memory over many turns.
 
-    python -m bench.load [--sessions 200] [--turns 25]
+    python -m bench.load [--sessions 200] [--turns 25] [--pace 0]
     python -m bench.load --soak 50000
 
 On a busy machine trust CPU per turn, not turns per second.
@@ -94,9 +94,9 @@ async def _faults(client, server):
         return (await response.json())["fault_counts"]
 
 
-async def load(sessions, turns, db=None):
+async def load(sessions, turns, db=None, event_seconds=0.0):
     """Through foldline on this database, or else through the plain relay."""
-    async with TimedUpstream() as upstream:
+    async with TimedUpstream(event_seconds) as upstream:
         agents = [TimedAgent(upstream, PROTOCOLS[n % 3], seed=n) for n in range(sessions)]
         for agent in agents:
             agent.grow(HISTORY_BYTES - turns * RESULT_CHARACTERS // 2)  # its mean over the run
@@ -140,7 +140,9 @@ async def main(asked, db):
         print(f"Growth over the second half: {growth(samples):.2f}×. Faults: {faults}")
         print(f"Store: {db.stat().st_size / asked.soak / 1e3:.1f} KB a turn")
         return bool(faults) or growth(samples) > MOST_GROWTH
-    plain, ours = [await load(asked.sessions, asked.turns, store) for store in (None, db)]
+    plain, ours = [
+        await load(asked.sessions, asked.turns, store, asked.pace / 1e3) for store in (None, db)
+    ]
     for name, result in (("relay", plain), ("foldline", ours)):
         print(f"{name:9} first turns: {result.first}\n{'':9} later turns: {result.later}")
         print(f"{'':9} peak {result.peak_mb:.0f} MB, faults {result.faults}")
@@ -154,6 +156,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sessions", type=int, default=200)
     parser.add_argument("--turns", type=int, default=25)
+    parser.add_argument("--pace", type=float, default=0, metavar="MS", help="between events")
     parser.add_argument("--soak", type=int, metavar="TURNS")
     with tempfile.TemporaryDirectory() as folder:
         sys.exit(uvloop.run(main(parser.parse_args(), Path(folder) / "log.db")))

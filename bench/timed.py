@@ -42,6 +42,10 @@ class Timing:
 
 
 class TimedUpstream:
+    def __init__(self, event_seconds=0.0):
+        """With no time between events, a reply comes in one burst."""
+        self._event_seconds = event_seconds
+
     async def __aenter__(self):
         self.dialects = Upstream().dialects
         self.agents = WeakValueDictionary()  # by key
@@ -73,6 +77,8 @@ class TimedUpstream:
         await response.prepare(http)
         for piece in pieces:
             await response.write(piece)
+            if self._event_seconds:
+                await asyncio.sleep(self._event_seconds)
         return response
 
 
