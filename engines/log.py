@@ -1,7 +1,9 @@
 """A session's records, indexed. Messages are not held here: clients resend them."""
 
 from collections.abc import Iterable, Iterator
+from copy import copy
 from itertools import islice
+from typing import Any
 
 from engines.branch import Branch
 from engines.message import Message
@@ -79,6 +81,16 @@ class Log:
                 self.notes.setdefault(record.kind, []).append(record)
         if not isinstance(record, (Entry, Revision, Sequel, Head)):
             self.decided = len(self.records)
+
+    def scratch(self) -> "Log":
+        """A copy that takes records without changing this log."""
+        twin = Log()
+        vars(twin).update({name: copy(index) for name, index in vars(self).items()})
+        filed: list[dict[Any, list[Any]]]
+        filed = [twin.children, twin.revisions, twin.trims, twin.asides, twin.notes]
+        for lists in filed:
+            lists.update({key: records[:] for key, records in lists.items()})
+        return twin
 
     def rewind(self, length: int) -> None:
         """Forget records that could not be stored."""

@@ -4,6 +4,7 @@ import asyncio
 
 from aiohttp import ClientResponse, web
 
+from engines.message import Message
 from proxy.background import settle
 from proxy.conversation import Conversation
 from proxy.downstream import Downstream
@@ -62,9 +63,10 @@ class Loop:
                 conversation.turn.rounds.append(self._wire.user(CONTINUE).owned())
                 cued = True
             else:
+                received = self._reply.received()
                 if ours or number > 1:
-                    await keep_exchange(conversation, self._reply.received(), round.messages, ours)
-                return await self._finish()
+                    await keep_exchange(conversation, received, round.messages, ours)
+                return await self._finish(received)
         message = (
             f"The model was still calling foldline's tools after {self._limits.rounds} rounds."
         )
@@ -148,13 +150,13 @@ class Loop:
         held, self._held = self._held, b""
         await self._client.write(held)
 
-    async def _finish(self) -> None:
+    async def _finish(self, received: list[Message]) -> None:
         self._status = 200
         self._services.roles.accept(self._inbound.owner)
         try:
             await self._client.end(self._held + self._reply.finish())
         finally:
-            self._services.spawn(settle(self._conversation, self._reply.received()))
+            self._services.spawn(settle(self._conversation, received))
 
     async def _fail(self, failure: Failure) -> None:
         self._status = failure.status

@@ -57,7 +57,7 @@ def note_handover(session: Session, branch: Branch, reply: Message, entries: lis
 def _place(services: Services, session: Session, inbound: Inbound) -> Conversation:
     body, previous, now = inbound.body, inbound.previous, services.clock()
     side = inbound.side or _lacks_its_tools(session, body)
-    log = Log(session.log.records) if side else session.log
+    log = session.log.scratch() if side else session.log
     known = len(log.entries)
     usable = previous and (previous.session, previous.epoch) == (session.id, session.epoch)
     branch = match(

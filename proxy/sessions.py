@@ -18,7 +18,8 @@ from proxy.wire.body import Body
 from proxy.wire.chunks import Chunks
 from storage.store import Conflict, Identity, Store, StoreError
 
-TRAIL_SECONDS = 0.5
+TRAIL_SECONDS = 0.1
+RETRY_SECONDS = 0.5
 IDLE_SECONDS = 3600
 MARKED_REPLIES = 8
 CANDIDATES = 4
@@ -137,10 +138,10 @@ class Sessions:
         return done
 
     async def trail(self) -> None:
-        done = True
+        done, usual = True, 0 if self.store.shared else TRAIL_SECONDS
         while True:
             await self._wake.wait()
-            await asyncio.sleep(0 if self.store.shared and done else TRAIL_SECONDS)
+            await asyncio.sleep(usual if done else RETRY_SECONDS)
             self._wake.clear()
             done = await self.flush(patient=False)
             if self._dirty:

@@ -75,19 +75,13 @@ class Folding:
 
     def run(self) -> Steps[Commit]:
         try:
-            commit = yield from self._run()
+            return (yield from self._run())
         except NoFold:
-            self._keep()
+            if self._scanned and not self._change():
+                self._turn.note(SCAN, self._scanned)  # the next fold need not track this again
             raise
-        self._keep()
-        return commit
-
-    def _keep(self) -> None:
-        """What the next fold starts from, whether or not this one has succeeded."""
-        turn = self._turn
-        turn.memo[DEEDS] = self._deeds
-        if self._scanned and not self._change():
-            turn.note(SCAN, self._scanned)
+        finally:
+            self._turn.memo[DEEDS] = self._deeds
 
     def _run(self) -> Steps[Commit]:
         turn, state, limit = self._turn, self._state, self._options.requests
@@ -112,7 +106,7 @@ class Folding:
         commit = self._commit(draft, ranked)
         written = {edit.candidate_id for edit in edits}
         left = tuple(c for c in scan.candidates if c.candidate_id not in written)
-        self._scanned = Scan(self._stop, left)
+        turn.note(SCAN, Scan(self._stop, left))
         return commit
 
     def _compute(self, work: Callable[[], T]) -> Steps[T]:

@@ -22,7 +22,7 @@ NOTHING = (
 def farewell(health: Health, reused: dict[str, Table]) -> list[str]:
     lines = [*_saving(health.totals)]
     for origin, before in reused.items():
-        time.sleep(2 * TRAIL_SECONDS)  # its totals are those of the store, which trails
+        time.sleep(10 * TRAIL_SECONDS)  # its totals are those of the store, which trails
         after = look(f"{origin}/status").get("totals")
         if after is None:
             lines.append(f"the agent used the foldline at {origin}; its dashboard has the saving.")

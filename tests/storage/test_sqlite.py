@@ -5,11 +5,13 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from storage import sql_store
 from storage.packing import pack
+from storage.sqlite_file import WAL_BYTES
 from storage.store import Stamp, StoreError
 from tests.storage.batches import holds, numbers, prose, say
 
@@ -90,6 +92,16 @@ async def test_scrub_waits_for_the_checkpoint_of_another_process(store, location
     assert await store.delete("s")
     assert b"xylophon" not in on_disk(location)
     await other.wait()
+
+
+async def test_long_wal_is_checkpointed_and_cut_back_after_the_write(store, location):
+    await say(store, *(prose(number, 5000) for number in range(25)))
+    wal = Path(f"{location}-wal")
+    assert wal.stat().st_size > WAL_BYTES
+    async with asyncio.timeout(30):
+        while wal.stat().st_size > WAL_BYTES:
+            await asyncio.sleep(0.05)
+    assert await holds(store, prose(24, 5000))
 
 
 async def test_locked_database_can_be_opened_and_read_but_fails_writes(store, opened, location):

@@ -28,6 +28,6 @@ def test_a_branch_made_from_the_last_one_equals_one_made_afresh(steps):
         branch = blank_branch(session, tip)
         assert branch.entries == log.path(tip)
         tokens = (log.version(entry).tokens for entry in branch.entries)
-        assert branch.totals == list(accumulate(tokens, initial=0))
+        assert list(branch.totals) == list(accumulate(tokens, initial=0))
         assert [message.raw for message in branch.messages] == [b""] * len(branch)
         branch.messages[0] = Chat().user("filled in")
