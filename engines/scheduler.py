@@ -39,6 +39,11 @@ class Account(NamedTuple):
     young_for: float  # requests, during which the first rewrite needs a wide margin
 
 
+def scheduled(engines: frozenset[str]) -> bool:
+    """Whether the scheduler does the routine rewriting."""
+    return "digest" in engines or "fold" in engines
+
+
 class Scheduler:
     def __init__(self, profile: Profile = "balanced") -> None:
         self.fact_cost = FACT_COST[profile]  # when the model needs a fact that the view has lost

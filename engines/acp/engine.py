@@ -18,6 +18,7 @@ from engines.continuity.status import USUAL, anchors, budgets
 from engines.engine import Engine, Tool
 from engines.message import Part
 from engines.occasions import may_notify, may_reduce
+from engines.scheduler import scheduled
 from engines.steps import Steps
 from engines.truncation import prunable, prune, truncate
 from engines.turn import Turn
@@ -57,19 +58,19 @@ class Acp(Engine):
         return self._tools
 
     def guidance(self, engines: frozenset[str], name: Callable[[str], str]) -> str:
-        if nudge.scheduled(engines):
+        if scheduled(engines):
             return ""
         compress, status = name("compress"), name("acp_status")
         return GUIDANCE.format(compress=compress, status=status, rules=nudge.RULES)
 
     def before(self, turn: Turn) -> Steps[None]:
-        options, scheduled = self._options, nudge.scheduled(turn.terms.engines)
+        options, alone = self._options, not scheduled(turn.terms.engines)
         pressure_at = self._pressure_at(turn)
-        if scheduled and turn.tokens < pressure_at:
+        if not alone and turn.tokens < pressure_at:
             return
         plan = turn.view.plan
         full = turn.tokens >= turn.terms.window * options.emergency_threshold
-        if full and not scheduled and may_reduce(turn):
+        if full and alone and may_reduce(turn):
             yield from self._make_room(turn)
         # The last resort is about to rewrite a view that does not fit, and would drop the nudge.
         if turn.tokens <= turn.terms.window and may_notify(turn):

@@ -10,6 +10,7 @@ from engines.acp.options import AcpOptions
 from engines.acp.ranges import Layout
 from engines.measure import breakdown
 from engines.records import Notice
+from engines.scheduler import scheduled
 from engines.turn import Turn
 
 MARKS = "acp.marks"
@@ -37,11 +38,6 @@ class Decision(NamedTuple):
     tier: int  # 0 for no nudge
     reason: str
     urgency: Urgency = "advice"
-
-
-def scheduled(engines: frozenset[str]) -> bool:
-    """Whether the scheduler does the routine rewriting."""
-    return "digest" in engines or "fold" in engines
 
 
 def forget_marks(turn: Turn) -> None:

@@ -14,7 +14,7 @@ from engines.engine import Engine, Options
 from engines.message import MESSAGE_TOKENS, count_tokens
 from engines.recall.engine import tool_names
 from engines.records import Block
-from engines.scheduler import OFFER_TOKENS, Scheduler
+from engines.scheduler import OFFER_TOKENS, Scheduler, scheduled
 from engines.steps import Steps
 from engines.turn import Turn
 
@@ -56,7 +56,7 @@ class Digest(Engine):
 
     def after(self, turn: Turn) -> Steps[None]:
         yield from ()
-        if turn.side or turn.terms.engines.isdisjoint(("digest", "fold")):
+        if turn.side or not scheduled(turn.terms.engines):
             return
         # A client that keeps changing its history would have all of it read again on every turn.
         ahead = READ_AHEAD_TURNS if MEMO in turn.memo else math.inf
@@ -72,7 +72,7 @@ class Digest(Engine):
 
     def _reason(self, turn: Turn) -> str:
         engines = turn.terms.engines
-        if turn.side or not turn.durable or engines.isdisjoint(("digest", "fold")):
+        if turn.side or not turn.durable or not scheduled(engines):
             return ""
         view = turn.view
         if view.outdated and turn.terms.takes_tools:

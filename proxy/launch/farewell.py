@@ -1,6 +1,5 @@
 """What is said when the agent has exited."""
 
-import time
 from collections.abc import Iterator
 
 import msgspec
@@ -11,7 +10,6 @@ from proxy.admin.wording import money
 from proxy.health import Health
 from proxy.launch.files import Table
 from proxy.launch.upstreams import look
-from proxy.sessions import TRAIL_SECONDS
 
 NOTHING = (
     "warning: no model request arrived, so nothing was saved. If the agent did call a model, it "
@@ -22,7 +20,6 @@ NOTHING = (
 def farewell(health: Health, reused: dict[str, Table]) -> list[str]:
     lines = [*_saving(health.totals)]
     for origin, before in reused.items():
-        time.sleep(10 * TRAIL_SECONDS)  # its totals are those of the store, which trails
         after = look(f"{origin}/status").get("totals")
         if after is None:
             lines.append(f"the agent used the foldline at {origin}; its dashboard has the saving.")
