@@ -120,7 +120,7 @@ def _around_marker(text: str, head: int, tail: int, ref: str) -> str:
 
 
 def _image_marker(piece: _Piece) -> str:
-    where = f"; logged as {piece.ref}" if piece.ref else ""
+    where = f"; retrieve {piece.ref} to see it" if piece.ref else ""
     return f"[An image of about {piece.part.tokens:,} tokens was removed here{where}]"
 
 

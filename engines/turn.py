@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from engines.branch import Branch
 from engines.log import Log
-from engines.message import Message
+from engines.message import Message, Part
 from engines.prices import Prices
 from engines.records import Block, BlockKind, Cover, Note, Notice, Plan, Trim
 from engines.view import View, Viewer
@@ -53,6 +53,14 @@ class Terms:
     engines: frozenset[str] = frozenset()
 
 
+class Picture(NamedTuple):
+    """An image that a tool has retrieved."""
+
+    ref: str
+    original: Message
+    part: Part
+
+
 @dataclass(slots=True)
 class Turn:
     log: Log
@@ -66,6 +74,7 @@ class Turn:
     durable: bool = True  # False while the store is down: rewrite only to fit, and give no refs
     mixed: bool = False  # the running tool shares its round with calls that the client will answer
     rounds: list[Message] = field(default_factory=list)  # this request's, not yet in the log
+    pictures: list[Picture] = field(default_factory=list)  # to follow the round's results
     memo: dict[str, object] = field(default_factory=dict)  # caches, handed from turn to turn
     scratch: dict[str, int] = field(default_factory=dict)  # counters for this request alone
     _view: tuple[tuple[int, int], Branch, View] | None = None

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from engines.message import Message, Part
 from engines.records import Exchange, Rounds
 from proxy.conversation import Conversation
+from proxy.wire.pictures import shown_again
 
 REF = re.compile(r"m\d{5,}")
 NO_REFS = "The log cannot be written just now, so this is unavailable. Carry on without it."
@@ -26,6 +27,8 @@ async def run_tools(
             raws = tuple(message.raw for message in turn.rounds)
             turn.log.add(Rounds(turn.branch.tip.number, plan, raws))
             turn.rounds = []
+        elif turn.pictures:  # kept out of a record until the upstream has accepted them
+            turn.rounds.append(shown_again(conversation.inbound.body.wire, turn.pictures))
 
     await conversation.commit(change)
 
@@ -54,7 +57,7 @@ async def _answer(conversation: Conversation, calls: Sequence[Part]) -> list[Mes
     turn, session, inbound = conversation.turn, conversation.session, conversation.inbound
     if turn.durable:  # so that a search sees all of the log, and the refs that tools give last
         await session.save(turn.now)
-    texts = []
+    texts, turn.pictures = [], []
     for call in calls:
         text = await conversation.attempt(call.name, inbound.lineup.tools[call.name].run, call)
         texts.append(text or f"{call.name} failed and changed nothing. Carry on without it.")

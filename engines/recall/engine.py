@@ -17,19 +17,20 @@ from engines.engine import Engine, Options, Tool
 from engines.message import Part, count_tokens
 from engines.recall.pointers import restore_pointers
 from engines.recall.reach import Reach, absence
-from engines.recall.reading import PAGE_CHARACTERS, around, find_item, read
+from engines.recall.reading import PAGE_CHARACTERS, around, find_item, originals, read
 from engines.recall.search import position_of, search, show, whereabouts
 from engines.records import Block, Entry
 from engines.refs import Ref, parse_ref
 from engines.steps import Hit, Open, Steps, open_log
 from engines.summary import excerpt
-from engines.turn import Turn
+from engines.turn import Picture, Turn
 
 GUIDANCE = files(__package__).joinpath("guidance.txt").read_text("utf-8").strip()
 DASH = re.compile(r"[–—-]|\bto\b|\.\.")
 CONTINUITY_HITS = 8
 HIT_TOKENS = 120
 LEAST_ROOM = 100
+MOST_PICTURES = 4  # in one round
 
 
 class RecallOptions(Options):
@@ -167,9 +168,24 @@ class Recall(Engine):
             )
             end = f"More follows: call again with offset {page.stop}." if page.more else "End."
             text = f"[{page.title}; from offset {page.offset}]\n{page.text}\n[{end}]"
+        if isinstance(item, Entry) and last is None and not (asked.offset or reach.session):
+            yield from self._attach(turn, reach, item, ref.part, room - count_tokens(text))
         if lineage:
             text += f"\n[{reach.name(item)}: {whereabouts(turn, lineage, reach, item)}]"
         return _spent(turn, text)
+
+    def _attach(
+        self, turn: Turn, reach: Reach, entry: Entry, wanted: int, room: int
+    ) -> Steps[None]:
+        """Show the message's images again, or only the wanted part, as far as there is room."""
+        original = (yield from originals(reach, [entry])).get(entry.number)
+        for number, part in enumerate(original.parts if original else (), 1):
+            asked = part.kind == "image" and wanted in (0, number)
+            fits = part.tokens <= room and len(turn.pictures) < MOST_PICTURES
+            if original and asked and fits:
+                turn.pictures.append(Picture(reach.name(entry, number), original, part))
+                room -= part.tokens
+                _spend(turn, part.tokens)
 
     def _resolve(self, turn: Turn, text: str) -> Steps[tuple[Reach, Ref, Ref | None]]:
         """A ref grants nothing: each use is checked again."""
@@ -213,9 +229,13 @@ def _round(turn: Turn) -> str:
     return f"recalled at {turn.estimate}"
 
 
-def _spent(turn: Turn, result: str) -> str:
+def _spend(turn: Turn, tokens: int) -> None:
     """The turn does not count a round's results until the round ends."""
-    turn.scratch[_round(turn)] = turn.scratch.get(_round(turn), 0) + count_tokens(result)
+    turn.scratch[_round(turn)] = turn.scratch.get(_round(turn), 0) + tokens
+
+
+def _spent(turn: Turn, result: str) -> str:
+    _spend(turn, count_tokens(result))
     return result
 
 

@@ -44,7 +44,7 @@ def test_old_images_go_before_recent_results():
     desk.read(3, 8000)
     truncate(desk.turn, desk.turn.tokens - 1000, "test")
     assert (
-        "See this.\n[An image of about 1,500 tokens was removed here; logged as m00003.2]"
+        "See this.\n[An image of about 1,500 tokens was removed here; retrieve m00003.2 to see it]"
         in desk.text
     )
     assert not cut_refs(desk)
