@@ -9,6 +9,7 @@ from playwright.async_api import async_playwright, expect
 from tests.support.visiting import HOSTILE, answer_roles, folded, rolled_over, visit, worked
 
 pytestmark = pytest.mark.external
+expect.set_options(timeout=30_000)  # a page looks for news only every two seconds
 
 OFFLINE = [
     "--disable-background-networking",

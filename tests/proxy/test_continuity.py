@@ -335,8 +335,8 @@ async def test_other_sessions_need_the_operators_scope_and_the_same_credential(p
     assert "not one that you may" in await use(stranger, upstream, "context_read", contextRef=ref)
 
 
-async def gated(proxy, upstream, verdict, protocol="chat", gap=3600, handoff=HANDOFF):
-    await proxy.restart(continuity={"gate": True, "gate_tokens": 3000, "judge_seconds": 0.3})
+async def gated(proxy, upstream, verdict, protocol="chat", gap=3600, handoff=HANDOFF, seconds=30):
+    await proxy.restart(continuity={"gate": True, "gate_tokens": 3000, "judge_seconds": seconds})
     upstream.script = lambda request: {"judge": verdict, "summary": handoff}.get(request.role)
     agent = proxy.agent(protocol)
     await agent.work(4, task="Survey the code.")
@@ -372,7 +372,7 @@ async def test_reasoning_left_in_the_text_reaches_neither_verdict_nor_handoff(pr
         ("0.5", {}, 1),
         ("1 in 10", {}, 1),
         (HttpError(400), {}, 1),
-        (Answer("0.1", wait=5), {}, 1),
+        (Answer("0.1", wait=20), {"seconds": 2}, 1),
         ("0.1", {"handoff": HttpError(400)}, 2),
         ("0.1", {"gap": 1700}, 0),
     ],

@@ -3,6 +3,8 @@
 import pytest
 
 from bench import economy_sessions as sessions
+from storage.database import run
+from storage.sql_store import SqlStore
 
 MODEL, TURNS = "gpt-5", 36
 
@@ -25,8 +27,16 @@ async def test_a_chat_without_tools_costs_the_same(clients):
     assert ratios == pytest.approx([1.0] * TURNS)
 
 
+async def stored_bytes(store):
+    """Of every table and index. In so small a file, the count of whole pages turns on the salt."""
+    await store.search("index what there is", 1)
+    [(size,)] = await store._database.read(run("SELECT sum(payload) FROM dbstat"))
+    return size
+
+
 @pytest.mark.parametrize("kind", sessions.SLIDING)
-async def test_a_sliding_history_wastes_neither_money_nor_disk(kind, clients):
+async def test_a_sliding_history_wastes_neither_money_nor_disk(kind, clients, monkeypatch):
+    monkeypatch.setattr(SqlStore, "size", stored_bytes)
     ratios, proxied = await cost_ratios(kind, clients)
     assert ratios[-1] <= 1.1
     assert proxied.role_calls <= 4

@@ -25,7 +25,7 @@ def bill(requests):
 
 async def test_cost_is_the_upstreams_bill_and_the_baseline_that_of_no_proxy(start_proxy, upstream):
     proxy = await start_proxy(window=200_000, models=PRICED)
-    agent = proxy.agent()
+    agent = proxy.agent(pause=proxy.settled)
     await agent.work(60, size=8000)
     totals, _ = await stored(proxy, agent)
     answered = [request for request in upstream.received if request.answer]

@@ -243,7 +243,7 @@ async def test_a_sliding_history_costs_no_more_and_is_logged_once(start_proxy, u
         return sum(Prices().bill(Usage(r.tokens, r.cached, r.output)) for r in requests)
 
     proxy = await start_proxy(window=60_000)
-    agent = proxy.agent(headers={"X-Session-Id": "task"})
+    agent = proxy.agent(headers={"X-Session-Id": "task"}, pause=proxy.settled)
     assert await bill(agent) <= 1.1 * await bill(agent.fork(0, url=upstream.url))
     status = await proxy.get("/status/task")
     assert (status["branch_count"], status["messages"]) == (1, 80)

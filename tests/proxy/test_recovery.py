@@ -1,6 +1,5 @@
 """Refusals that the proxy puts right before the client sees a byte."""
 
-import asyncio
 import base64
 import json
 import re
@@ -193,6 +192,6 @@ async def test_without_usage_a_provided_vocabulary_corrects_the_estimate(
     proxy = await start_proxy(window=40_000, engines=["digest"])
     agent = proxy.agent()
     await agent.say("1 2 3 4 5 " * 5000)  # a token for each character, or nearly four estimated
-    await asyncio.wait(proxy.server.tasks, timeout=5)
+    await proxy.settled()
     await agent.say("Go on.")
     assert len(upstream.requests[-1].raw) < len(upstream.requests[0].raw) / 2

@@ -13,6 +13,7 @@ history as it stands. A failed request raises the SDK's exception, unretried; `s
 
 import copy
 import json
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 import anthropic
@@ -89,6 +90,7 @@ class Agent:
     history: list = field(default_factory=list)
     heard: Heard = field(default_factory=Heard)
     files: int = 0  # how many `work` has read
+    pause: Callable[[], Awaitable] | None = None  # awaited after each reply
 
     @property
     def client(self):
@@ -162,6 +164,8 @@ class Agent:
         talk = {"chat": _chat, "messages": _messages, "responses": _responses}[self.protocol]
         self.heard = await talk(self.client, self.stream, {"model": self.model, **options})
         self.history += self.heard.messages
+        if self.pause:
+            await self.pause()
         return self.heard
 
 

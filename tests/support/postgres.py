@@ -17,8 +17,8 @@ PASSWORD = "correct-horse"
 
 
 class Postgres:
-    def __init__(self, folder):
-        self._folder = folder
+    def __init__(self, folder, port):
+        self._folder, self.port = folder, port
         self._data = folder / "data"
         self._programs = _programs()
         self._numbers = itertools.count()
@@ -27,8 +27,6 @@ class Postgres:
             nobody = pwd.getpwnam("nobody")
             self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
             os.chown(folder, nobody.pw_uid, nobody.pw_gid)
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            self.port = listener.getsockname()[1]
         (folder / "password").write_text(PASSWORD)
         (folder / "password").chmod(0o644)
         self._run("initdb", "-D", self._data, "-U", "foldline", "-A", "password", "--no-sync",
@@ -90,8 +88,14 @@ def _programs():
 
 @contextmanager
 def running_postgres():
-    with tempfile.TemporaryDirectory(prefix="foldline-postgres-") as folder:
-        server = Postgres(Path(folder))
+    with (
+        tempfile.TemporaryDirectory(prefix="foldline-postgres-") as folder,
+        socket.socket() as held,
+    ):
+        # Bound but not listening: the server can use the port, and nobody else is given it.
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        held.bind(("127.0.0.1", 0))
+        server = Postgres(Path(folder), held.getsockname()[1])
         try:
             server.start()
             yield server

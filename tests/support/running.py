@@ -3,17 +3,25 @@
     proxy = await start_proxy(window=20_000, engines=["digest"])    # any `Settings` field
     agent = proxy.agent(protocol, stream=False)                     # any `Agent` field
     await agent.work(20)
+    patient = proxy.agent(pause=proxy.settled)                      # it never outruns a fold
     await proxy.restart()       # the same database; takes setting changes; its agents follow it
     status = await proxy.get("/status")                             # with the admin token
 
 `proxy.server` is what `serving` gave, and `proxy.settings` what it was started with.
 """
 
+import asyncio
 from contextlib import AsyncExitStack
 
 import aiohttp
 
 from tests.support.agent import Agent
+
+
+async def settled(server, lasting):
+    """Wait for all background work but the `lasting` tasks, which a server starts with."""
+    while running := server.tasks - lasting:
+        await asyncio.wait(running)
 
 
 class RunningProxy:
@@ -27,7 +35,7 @@ class RunningProxy:
         from proxy.server import serving
 
         self.server = await self._stack.enter_async_context(serving(Settings(**self.settings)))
-        self.url = self.server.url
+        self.url, self._lasting = self.server.url, set(self.server.tasks)
         for agent in self._agents:
             agent.url = self.url
         return self
@@ -42,6 +50,9 @@ class RunningProxy:
 
     async def flush(self):
         await self.server.sessions.flush()
+
+    async def settled(self):
+        await settled(self.server, self._lasting)
 
     def agent(self, protocol="chat", **options):
         self._agents.append(Agent(self._clients, self.url, protocol, **options))

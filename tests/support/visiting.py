@@ -66,6 +66,7 @@ async def folded(proxy, agent):
     before = (await proxy.get("/status/task"))["fold"]["landed"]
     for _ in range(50):
         await agent.work(1)
+        await proxy.settled()
         if (fold := (await proxy.get("/status/task"))["fold"])["landed"] > before:
             return
     raise AssertionError(fold["attempts"])

@@ -228,7 +228,8 @@ async def test_a_subscription_bearer_and_identity_are_kept_in_role_calls(start_p
     }
     extra = {"metadata": {"user_id": "u"}, "thinking": {"type": "adaptive"}}
     proxy = await start_proxy(window=60_000)
-    await proxy.agent("messages", headers=headers, extra=extra).work(40, size=8000)
+    agent = proxy.agent("messages", headers=headers, extra=extra, pause=proxy.settled)
+    await agent.work(40, size=8000)
     assert upstream.role_calls
     for request in (*upstream.requests, *upstream.role_calls):
         assert request.body["system"][0]["text"] == "You are a coding agent."
@@ -244,6 +245,7 @@ async def test_the_chatgpt_backend_accepts_views_rounds_and_role_calls(start_pro
     answering_roles(upstream)
     proxy = await start_proxy(window=60_000, upstream=f"{upstream.url}/backend-api/codex")
     agent = proxy.agent("responses", system="", tools=(), headers={"chatgpt-account-id": "a"})
+    agent.pause = proxy.settled
     members = [{"type": "function", "name": "read"}, {"type": "custom", "name": "exec"}]
     tools = [{"type": "namespace", "name": "functions", "tools": members}]
     agent.history.append({"type": "additional_tools", "role": "developer", "tools": tools})
