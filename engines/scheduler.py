@@ -7,6 +7,7 @@ rewrite would add. Both follow from the log and the branch alone, so a restart d
 import math
 from typing import Literal, NamedTuple, cast
 
+from engines.baseline import previous_stop
 from engines.message import Message
 from engines.turn import Turn
 
@@ -37,6 +38,10 @@ class Account(NamedTuple):
     growth: float  # tokens per request
     drift: float  # what each request adds to the losses
     young_for: float  # requests, during which the first rewrite needs a wide margin
+
+    def price(self, requests_later: int) -> float:
+        margin = YOUNG_MARGIN if self.young_for > requests_later else 1
+        return (self.losses + self.drift * requests_later + self.writes) * margin
 
 
 def scheduled(engines: frozenset[str]) -> bool:
@@ -79,12 +84,20 @@ class Scheduler:
         account, prices = self._account(turn), turn.terms.prices
         if account.removable <= 0:
             return ""
-        margin = YOUNG_MARGIN if account.young_for > 0 else 1
-        if account.rent >= (account.losses + account.writes) * margin:
+        if account.rent >= account.price(0):
             return "rent reached price"
         # With the cache gone, the removable tokens would be written again, and a digest no more.
         saved = account.rent + account.removable * (prices.cache_write - prices.cache_read)
         return "cache expired" if turn.terms.cache_cold and saved >= account.losses else ""
+
+    def due_next(self, turn: Turn) -> bool:
+        """Whether rent will probably reach price with the next request."""
+        if not turn.terms.takes_tools or self._short_by(turn) > 0:
+            return False
+        account, new = self._account(turn), turn.branch.tokens(previous_stop(turn.branch))
+        read = max(turn.terms.prices.cache_read, LEAST_READ)
+        # What is new now will count once as past rent, and once as that of the request itself.
+        return account.rent + (account.removable + 2 * new) * read >= account.price(1)
 
     def turns_left(self, turn: Turn) -> float:
         """About how many requests remain before a rewrite; infinite for a short conversation."""

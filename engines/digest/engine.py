@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from pydantic import Field
 
+from engines.digest.draft import drop_draft, keep_draft, take_draft
 from engines.digest.reading import MEMO, read, resumable
 from engines.digest.scope import Scope, newest_checkpoint, scope_of
 from engines.digest.standing import is_rules
@@ -42,9 +43,7 @@ class Digest(Engine):
 
     def before(self, turn: Turn) -> Steps[None]:
         yield from ()
-        window = turn.terms.window
-        room = window - turn.head_tokens
-        target = turn.head_tokens + room // 2
+        window, target = turn.terms.window, _target(turn)
         if reason := self._reason(turn):
             self._rewrite(turn, reason, target, least_gain=0)
         elif self._scheduler.crowded(turn) and self._may_write(turn):
@@ -52,7 +51,7 @@ class Digest(Engine):
                 self._rewrite(turn, NEAR, target, least_gain=0)
             elif not turn.repeated:
                 # While the view still fits, a small gain is not worth a broken cache.
-                self._rewrite(turn, NEAR, target, least_gain=room // 8)
+                self._rewrite(turn, NEAR, target, least_gain=(window - turn.head_tokens) // 8)
 
     def after(self, turn: Turn) -> Steps[None]:
         yield from ()
@@ -64,6 +63,9 @@ class Digest(Engine):
             newest = len(turn.branch) - 1
             # The newest user message is the one that is most often edited and sent again.
             read(turn, newest if turn.branch.messages[newest].role == "user" else newest + 1)
+        drop_draft(turn)
+        if turn.durable and self._scheduler.due_next(turn) and self._may_write(turn):
+            self._draft(turn)
 
     def shrink(self, turn: Turn, tokens: int, reason: str, *, bare: bool = False) -> bool:
         """Rewrite now, to `tokens` or as near as a digest can come. False if nothing changed."""
@@ -93,6 +95,19 @@ class Digest(Engine):
         digest = _in_force(turn)
         return checkpoint is not None and not (digest and checkpoint.number in digest.children)
 
+    def _draft(self, turn: Turn) -> None:
+        """The coming reply and its results will be half or more of the tail."""
+        space = _space(turn, _target(turn))
+        start, tail = _front(turn, space * 2 // 3), self._tail(turn, space) // 2
+        cut = _cut(turn, start, len(turn.branch), tail, tail)
+        scope = scope_of(turn, start, cut)
+        limit = space - _beside(turn, scope) - MESSAGE_TOKENS
+        if cut > start and limit >= space // 2:  # how to share less depends on what comes
+            keep_draft(turn, scope, *self._write(turn, scope, limit, bare=False))
+
+    def _tail(self, turn: Turn, space: int) -> int:
+        return min(self._scheduler.tail(turn), space // 2)
+
     def _rewrite(
         self,
         turn: Turn,
@@ -104,10 +119,13 @@ class Digest(Engine):
         bare: bool = False,
     ) -> bool:
         """`target` is an estimate of the whole request. Only if `strict` may it cost the digest."""
-        joining = OFFER_TOKENS if turn.terms.takes_tools and not turn.terms.offer_tokens else 0
-        space = target - (turn.estimate - turn.view.tokens) - (0 if turn.view.plan else joining)
-        start = 0 if bare else _front(turn, space * 2 // 3)
-        cut = _cut(turn, start, min(self._scheduler.tail(turn), space // 2), space // 2)
+        space, branch = _space(turn, target), turn.branch
+        start, tail = 0 if bare else _front(turn, space * 2 // 3), self._tail(turn, space)
+        # A user answers the last reply, and their words read badly straight after a digest.
+        most = space // 2 if branch.messages[-1].role == "user" else tail
+        draft = None if strict or reason == NEAR else take_draft(turn, start)
+        newest = branch.unit_start(len(branch) - 1)
+        cut = draft.scope.cut if draft else _cut(turn, start, newest, tail, most)
         if cut <= start:
             return False
         scope = scope_of(turn, start, cut)
@@ -120,7 +138,10 @@ class Digest(Engine):
         elif not strict:
             # A large newest message leaves at the next rewrite; it should not starve this digest.
             limit = max(limit, min(space // 2, spare * 2 // 3))
-        text, scope = self._write(turn, scope, int(min(limit, self._options.max_tokens)), bare)
+        if draft and count_tokens(draft.text) <= limit:
+            text, scope = draft.text, draft.scope
+        else:
+            text, scope = self._write(turn, scope, limit, bare)
         earlier = _in_force(turn)
         if bare or reason == REQUESTED:
             if (earlier and earlier.text == text) or not (bare or scope.checkpoint):
@@ -135,6 +156,7 @@ class Digest(Engine):
         return True
 
     def _write(self, turn: Turn, scope: Scope, limit: int, bare: bool) -> tuple[str, Scope]:
+        limit = min(limit, self._options.max_tokens)
         work = max(int(self._scheduler.fresh_tokens() * WORK_SHARE), LEAST_WORK)
         break_even = self._scheduler.break_even(turn)
         if not turn.terms.takes_tools:
@@ -161,6 +183,16 @@ def _in_force(turn: Turn) -> Block | None:
     return next((block for block in blocks if block.kind == "digest"), None)
 
 
+def _target(turn: Turn) -> int:
+    return turn.head_tokens + (turn.terms.window - turn.head_tokens) // 2
+
+
+def _space(turn: Turn, target: int) -> int:
+    """What a request of `target` tokens leaves for its view."""
+    joining = OFFER_TOKENS if turn.terms.takes_tools and not turn.terms.offer_tokens else 0
+    return target - (turn.estimate - turn.view.tokens) - (0 if turn.view.plan else joining)
+
+
 def _front(turn: Turn, tokens: int) -> int:
     """Opening rules stay where they are: in front of the digest, they stay in the cache."""
     branch, covers = turn.branch, turn.view.covers
@@ -171,11 +203,10 @@ def _front(turn: Turn, tokens: int) -> int:
     return start if branch.tokens(0, start) <= tokens else 0
 
 
-def _cut(turn: Turn, start: int, tail: int, most: int) -> int:
+def _cut(turn: Turn, start: int, newest: int, tail: int, most: int) -> int:
+    """All from `newest` on stays. `most` takes the place of `tail` for the unit before that."""
     branch, sizes, digest = turn.branch, turn.view.sizes(), _in_force(turn)
-    cut = newest = branch.unit_start(len(branch) - 1)
-    # A user answers the last reply, and their words read badly straight after a digest.
-    allowed = most if branch.messages[-1].role == "user" else tail
+    cut, allowed = newest, most
     kept = sum(sizes.get(at, 0) for at in range(cut, len(branch)))
     while cut > max(start, digest.stop if digest else 0):
         earlier = branch.unit_start(cut - 1)
