@@ -88,7 +88,7 @@ async def test_a_body_that_is_not_understood_is_forwarded_with_the_reason(start_
         ({"Origin": "null"}, 403, "Origin"),
         ({"Upgrade": "websocket", "Connection": "Upgrade", "data": b""}, 426, "WebSocket"),
     ],
-    ids=lambda value: str(value)[:30],
+    ids=lambda value: ",".join(value) if isinstance(value, dict) else None,
 )
 @pytest.mark.parametrize("path", [CHAT, "/v1/messages"])
 async def test_bad_input_names_its_cause(start_proxy, upstream, options, status, cause, path):

@@ -164,6 +164,7 @@ async def test_growing_message_takes_space_in_proportion_to_its_length(store, ne
         if number % 30 == 29:
             hits = await store.search(prose(3, 1), 1, session=session)
             assert [text.find(prose(3, 1))] == [hit.offset for hit in hits]
+            await store.search("index everything", 1)
             sizes.append(await store.size())
     assert await holds(store, text, session)
     # Without sharing, the last third would take five times the space of the first.
