@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from engines.records import Record
 from engines.report import Report, Totals
@@ -17,7 +17,8 @@ from storage.search import search
 from storage.store import Batch, Identity, Listing, Stamp, StoreError
 
 # Indexing many passages at once makes fewer segments to merge.
-INDEX_DELAY_SECONDS = 1.0
+UPKEEP_DELAY_SECONDS = 1.0
+INDEX_PATIENCE_SECONDS = 10.0  # a burst of requests goes first, but not a steady load
 SCRUB_DUE = "scrub_due"
 ASKED = "asked "  # by a person; retention comes too often to hold up every replica
 
@@ -31,12 +32,16 @@ class SqlStore:
         self._dialect = database.dialect
         self._known_settings = known_settings
         self._unreported: Damaged | None = None
-        self._appended = asyncio.Event()
-        self._indexer = asyncio.create_task(self._index_in_background())
+        self._unindexed, self._untidy = asyncio.Event(), asyncio.Event()
+        self._upkeep = [
+            asyncio.create_task(self._keep_up(self._unindexed, self._index, "Indexing")),
+            asyncio.create_task(self._keep_up(self._untidy, database.tidy, "A checkpoint")),
+        ]
 
     async def close(self) -> None:
-        self._indexer.cancel()
-        await asyncio.wait([self._indexer])
+        for task in self._upkeep:
+            task.cancel()
+        await asyncio.wait(self._upkeep)
         await self._database.close()
 
     async def stamp(self, session: str) -> Stamp:
@@ -53,8 +58,9 @@ class SqlStore:
 
     async def append(self, batch: Batch) -> None:
         await self._database.write(sessions.append(self._dialect, batch))
+        self._untidy.set()
         if batch.documents:
-            self._appended.set()
+            self._unindexed.set()
 
     async def originals(self, session: str, contents: Sequence[bytes]) -> dict[bytes, bytes]:
         return await self._database.read(texts.originals(session, contents))
@@ -99,14 +105,17 @@ class SqlStore:
         if before is not None:
             stored = await self._database.read(sessions.oldest())
             deleted += await self._delete_idle([row for row in stored if row[1] < before])
+        newest = 0.0  # what is written from here on waits for the next run, so that this one ends
         while max_bytes is not None and await self.size() > max_bytes:
             # The index is part of the size, and a deleted session frees only what is indexed.
             await catch_up(self._database, Scope())
             stored = await self._database.read(sessions.oldest())
-            if not stored:
+            newest = newest or max((row[1] for row in stored), default=0)
+            excess: float = sum(row[2] for row in stored)
+            if not (stored := [row for row in stored if row[1] <= newest]):
                 break
             # Sizes are rough and pieces are shared, so go most of the way and measure again.
-            excess = 0.9 * sum(row[2] for row in stored) * (1 - max_bytes / await self.size())
+            excess *= 0.9 * (1 - max_bytes / await self.size())
             doomed = stored[:1]
             excess -= stored[0][2]
             for row in stored[1:]:
@@ -155,15 +164,20 @@ class SqlStore:
                 ) from error
             await self._database.write(settings.remove(SCRUB_DUE, due))
 
-    async def _index_in_background(self) -> None:
+    async def _index(self) -> None:
+        await catch_up(self._database, Scope(), INDEX_PATIENCE_SECONDS)
+        self._untidy.set()
+
+    async def _keep_up(
+        self, due: asyncio.Event, work: Callable[[], Awaitable[None]], name: str
+    ) -> None:
         while True:
-            await self._appended.wait()
-            await asyncio.sleep(INDEX_DELAY_SECONDS)
-            self._appended.clear()
+            await due.wait()
+            await asyncio.sleep(UPKEEP_DELAY_SECONDS)
+            due.clear()
             try:
-                await catch_up(self._database, Scope(), idly=True)
-                await self._database.tidy()
+                await work()
             except Damaged as damage:
                 self._unreported = damage
             except StoreError as error:
-                logger.warning("Indexing waits for the next write or search. %s", error)
+                logger.warning("%s waits for the next write. %s", name, error)

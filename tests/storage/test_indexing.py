@@ -1,5 +1,8 @@
 import asyncio
 import time
+from itertools import product
+
+import pytest
 
 from storage import sql_store
 from storage.database import run
@@ -12,7 +15,7 @@ async def waiting(store):
 
 
 async def test_search_indexes_its_own_session_and_leaves_the_others_waiting(store, monkeypatch):
-    monkeypatch.setattr(sql_store, "INDEX_DELAY_SECONDS", 600)
+    monkeypatch.setattr(sql_store, "UPKEEP_DELAY_SECONDS", 600)
     await say(store, prose("other", 20_000), session="other", owner="bob")
     others = await waiting(store)
     await say(store, "a xylophone")
@@ -21,15 +24,16 @@ async def test_search_indexes_its_own_session_and_leaves_the_others_waiting(stor
 
 
 async def test_search_indexes_text_that_an_earlier_session_stored_first(store, monkeypatch):
-    monkeypatch.setattr(sql_store, "INDEX_DELAY_SECONDS", 600)
+    monkeypatch.setattr(sql_store, "UPKEEP_DELAY_SECONDS", 600)
     text = prose("shared", 1000) + "a xylophone"
     await say(store, text, session="first")
     await say(store, text)
     assert await numbers(store, "xylophone") == [1]
 
 
-async def test_indexing_waits_while_the_loop_is_busy_and_then_catches_up(store, monkeypatch):
-    monkeypatch.setattr(sql_store, "INDEX_DELAY_SECONDS", 0)
+@pytest.fixture
+async def busy_loop():
+    """Call it, and the event loop has work until the test ends."""
 
     async def serve():
         while True:
@@ -38,11 +42,37 @@ async def test_indexing_waits_while_the_loop_is_busy_and_then_catches_up(store, 
                 pass
             await asyncio.sleep(0)
 
+    tasks = []
+    yield lambda: tasks.append(asyncio.create_task(serve()))
+    for task in tasks:
+        task.cancel()
+
+
+async def test_indexing_gives_way_to_a_busy_loop(store, monkeypatch, busy_loop):
+    monkeypatch.setattr(sql_store, "UPKEEP_DELAY_SECONDS", 0)
+    monkeypatch.setattr(sql_store, "INDEX_PATIENCE_SECONDS", 600)
     await say(store, "a xylophone")
-    serving = asyncio.create_task(serve())
+    busy_loop()
     await asyncio.sleep(1)
     assert await waiting(store) == 1
-    serving.cancel()
-    async with asyncio.timeout(30):
+
+
+async def test_indexing_does_not_give_way_for_ever(store, monkeypatch, busy_loop):
+    monkeypatch.setattr(sql_store, "UPKEEP_DELAY_SECONDS", 0)
+    monkeypatch.setattr(sql_store, "INDEX_PATIENCE_SECONDS", 0.3)
+    await say(store, "a xylophone")
+    busy_loop()
+    async with asyncio.timeout(50):
         while await waiting(store):
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(0.3)
+
+
+async def test_searches_whose_scopes_overlap_index_side_by_side(store, opened, location):
+    stores, sessions = (store, await opened(location)), ["a", "b", "c", "d"]
+    scopes = [{}, {"owner": "alice"}, *({"session": session} for session in sessions)]
+    for round in range(6):
+        for step, session in product(range(10), sessions):
+            texts = (f"xylo{round} {step} {session} {number}" for number in range(6))
+            await say(store, *texts, session=session)
+        searches = (stores[at % 2].search(f"xylo{round}", 5, **s) for at, s in enumerate(scopes))
+        assert [len(hits) for hits in await asyncio.gather(*searches)] == [5] * len(scopes)

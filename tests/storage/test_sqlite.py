@@ -166,7 +166,7 @@ async def test_damage_found_later_is_raised_once_and_other_stores_follow(store, 
 
 
 async def test_damage_found_by_the_indexer_is_raised_once(store, location, monkeypatch):
-    monkeypatch.setattr(sql_store, "INDEX_DELAY_SECONDS", 0.3)
+    monkeypatch.setattr(sql_store, "UPKEEP_DELAY_SECONDS", 0.3)
     await say(store, "first")
     with closing(sqlite3.connect(location, isolation_level=None)) as other:
         other.execute("UPDATE pieces SET data = x'0102030405060708'")
