@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import islice, takewhile
+from typing import Literal
 
 from engines.matching import distinctive, presents_whole
 from engines.message import Message, fingerprint
@@ -112,38 +113,26 @@ class Sessions:
         self._health.report(session.id, report)
         self._touch(session)
 
-    async def flush(self, patient: bool = True) -> bool:
-        """Store what trails. False if some of it has to wait for a later try."""
-        dirty, done = list(self._dirty.values()), True
-        for session in dirty:
-            self._weigh(session)
-        for session in dirty:
-            if self._dirty.get(session.id) is not session:
-                continue
-            try:
-                done &= await self._save(session, patient)
-            except Exception as error:
-                if isinstance(error, StoreError):
-                    self._health.fault("store", str(error))
-                else:
-                    self._health.fault("proxy", type(error).__name__, error)
-                # The fault may be this session's alone, so the next try starts with the others.
-                if self._dirty.get(session.id) is session:
-                    self._dirty.move_to_end(session.id)
-                done = False
-                break
-            if self._dirty.get(session.id) is session and not session.unsaved:
-                self._weigh(self._dirty.pop(session.id))
+    async def flush(self) -> None:
+        """Store all that trails at once: in turn, each would wait for the loop's other work."""
+        await asyncio.gather(*(self._store(session, patient=True) for session in self._due()))
         self._evict()
-        return done
 
     async def trail(self) -> None:
-        done, usual = True, 0 if self.store.shared else TRAIL_SECONDS
+        """One session at a time, so that a commit which a request waits for is next in line."""
+        delay = usual = 0 if self.store.shared else TRAIL_SECONDS
         while True:
             await self._wake.wait()
-            await asyncio.sleep(usual if done else RETRY_SECONDS)
+            await asyncio.sleep(delay)
             self._wake.clear()
-            done = await self.flush(patient=False)
+            delay = usual
+            for session in self._due():
+                outcome = await self._store(session, patient=False)
+                if outcome != "stored":
+                    delay = RETRY_SECONDS
+                if outcome == "failed":
+                    break
+            self._evict()
             if self._dirty:
                 self._wake.set()
 
@@ -186,6 +175,29 @@ class Sessions:
         size = session.size
         self.bytes += size - self._sizes.get(session.id, 0)
         self._sizes[session.id] = size
+
+    def _due(self) -> list[Session]:
+        for session in self._dirty.values():
+            self._weigh(session)
+        return list(self._dirty.values())
+
+    async def _store(self, session: Session, patient: bool) -> Literal["stored", "later", "failed"]:
+        if self._dirty.get(session.id) is not session:
+            return "stored"
+        try:
+            saved = await self._save(session, patient)
+        except Exception as error:
+            if isinstance(error, StoreError):
+                self._health.fault("store", str(error))
+            else:
+                self._health.fault("proxy", type(error).__name__, error)
+            # The fault may be this session's alone, so the next try starts with the others.
+            if self._dirty.get(session.id) is session:
+                self._dirty.move_to_end(session.id)
+            return "failed"
+        if self._dirty.get(session.id) is session and not session.unsaved:
+            self._weigh(self._dirty.pop(session.id))
+        return "stored" if saved else "later"
 
     async def _save(self, session: Session, patient: bool = True) -> bool:
         """False if it has lost a race with another process, and cannot catch up yet."""
