@@ -1,6 +1,6 @@
 """Many sessions at once on one core, against the plain relay; and memory over many turns.
 
-    python -m bench.load [--sessions 200] [--turns 25] [--pace 0]
+    python -m bench.load [--sessions 200] [--turns 25] [--pace 5]
     python -m bench.load --soak 50000
 
 On a busy machine trust CPU per turn, not turns per second.
@@ -147,16 +147,18 @@ async def main(asked, db):
         print(f"{name:9} first turns: {result.first}\n{'':9} later turns: {result.later}")
         print(f"{'':9} peak {result.peak_mb:.0f} MB, faults {result.faults}")
     share = plain.later.seconds / ours.later.seconds
+    steady = plain.later.seconds / max(ours.later.seconds, ours.later.cpu_seconds)
     by_cpu = plain.later.cpu_seconds / ours.later.cpu_seconds
-    print(f"Later turns: {share:.2f}× the relay's throughput; {by_cpu:.2f}× by CPU alone.")
-    return bool(ours.faults) or ours.peak_mb > MOST_MB or share < LEAST_SHARE
+    print(f"Later turns: {share:.2f}× the relay's throughput; {steady:.2f}× with all that trails;")
+    print(f"{by_cpu:.2f}× by CPU alone.")
+    return bool(ours.faults) or ours.peak_mb > MOST_MB or steady < LEAST_SHARE
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sessions", type=int, default=200)
     parser.add_argument("--turns", type=int, default=25)
-    parser.add_argument("--pace", type=float, default=0, metavar="MS", help="between events")
+    parser.add_argument("--pace", type=float, default=5, metavar="MS", help="between events")
     parser.add_argument("--soak", type=int, metavar="TURNS")
     with tempfile.TemporaryDirectory() as folder:
         sys.exit(uvloop.run(main(parser.parse_args(), Path(folder) / "log.db")))
