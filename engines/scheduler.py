@@ -120,10 +120,10 @@ class Scheduler:
 
     def _account(self, turn: Turn) -> Account:
         """Made once for each view, however many engines ask."""
-        made = turn.memo.get(ACCOUNT)
-        if not isinstance(made, tuple) or made[0] is not turn.view:
-            made = turn.memo[ACCOUNT] = (turn.view, self._reckon(turn))
-        return cast(Account, made[1])
+        made, room = turn.memo.get(ACCOUNT), (turn.terms.window, turn.head_tokens)
+        if not isinstance(made, tuple) or made[0] is not turn.view or made[1] != room:
+            made = turn.memo[ACCOUNT] = (turn.view, room, self._reckon(turn))
+        return cast(Account, made[2])
 
     def _reckon(self, turn: Turn) -> Account:
         view, branch, prices = turn.view, turn.branch, turn.terms.prices

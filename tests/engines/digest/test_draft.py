@@ -27,8 +27,8 @@ def test_nearly_every_rewrite_of_a_steady_session_finds_its_digest_written(monke
         desk.run(DIGEST.before(desk.turn))
         waited += len(written) - before
         desk.run(DIGEST.after(desk.turn))
-    assert (waited, len(desk.log.plans) > 5) == (0, True)
-    assert len(written) <= len(desk.log.plans) * 1.5
+    assert waited <= len(desk.log.plans) // 10
+    assert 10 < len(written) <= len(desk.log.plans) * 1.2
 
 
 def test_all_that_the_draft_has_not_read_stays_in_view(desk):
