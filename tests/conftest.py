@@ -62,6 +62,12 @@ async def clients():
     await shared.close()
 
 
+@pytest.fixture
+def only_searches_index(monkeypatch):
+    """Holds the background indexer back. The index's size varies with the batches it gets."""
+    monkeypatch.setattr("storage.sql_store.UPKEEP_DELAY_SECONDS", 600)
+
+
 @pytest.fixture(scope="session")
 def postgres():
     from tests.support.postgres import running_postgres

@@ -34,6 +34,7 @@ async def stored_bytes(store):
     return size
 
 
+@pytest.mark.usefixtures("only_searches_index")
 @pytest.mark.parametrize("kind", sessions.SLIDING)
 async def test_a_sliding_history_wastes_neither_money_nor_disk(kind, clients, monkeypatch):
     monkeypatch.setattr(SqlStore, "size", stored_bytes)

@@ -153,6 +153,7 @@ async def test_originals_come_back_byte_for_byte(store, size):
     assert await store.originals("c", list(originals)) == {}
 
 
+@pytest.mark.usefixtures("only_searches_index")
 @pytest.mark.parametrize("new_sessions", [False, True])
 async def test_growing_message_takes_space_in_proportion_to_its_length(store, new_sessions):
     sizes, history = [await store.size()], ""
@@ -241,6 +242,7 @@ async def test_reports_are_the_newest_the_notable_or_an_even_spread(store):
     assert await store.reports("none", 5, spread=True) == []
 
 
+@pytest.mark.usefixtures("only_searches_index")
 async def test_prune_takes_the_old_then_the_oldest_until_the_store_fits(store):
     for time in range(12):
         await say(store, prose(time, 3000), session=f"s{time}", time=time)
