@@ -3,12 +3,12 @@
 Each kind is a function of a `Sitting` and a turn's number, which prepares that turn's request.
 """
 
-import asyncio
 import base64
 import random
 import tempfile
 import time
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from bench import roles
 from engines.prices import Usage
@@ -16,6 +16,7 @@ from proxy.config import Settings
 from proxy.models import Models
 from proxy.server import serving
 from tests.support.agent import Agent, file_text
+from tests.support.running import settled
 from tests.support.script import Answer, Call
 from tests.support.upstream import Upstream
 
@@ -154,6 +155,7 @@ async def proxied(kind, turns, model, clients):
             settings = Settings(port=0, upstream=f"{upstream.url}/v1", db=f"{folder}/log.db")
             async with serving(settings, lambda: time.time() + sitting.away) as server:
                 sitting.agent.url = server.url
+                sitting.agent.pause = partial(settled, server, set(server.tasks))
                 costs, disk = [], []
                 for third in (1, 2, 3):
                     outcome = await _play(
@@ -161,7 +163,7 @@ async def proxied(kind, turns, model, clients):
                     )
                     await server.sessions.flush()
                     # A search brings the index, which trails the log, up to date.
-                    await server.store.search("grain", 1, session="none")
+                    await server.store.search("grain", 1)
                     disk.append(await server.store.size())
     return replace(outcome, disk=disk)
 
@@ -180,7 +182,6 @@ async def _play(sitting, kind, turns, costs):
     for turn in turns:
         kind(sitting, turn)
         await agent.send()
-        await asyncio.sleep(0.005)  # the agent runs its tool, and a fold may start
         calls = [*upstream.requests, *upstream.role_calls]
         costs.append(sum(prices.bill(Usage(c.tokens, c.cached, c.output)) for c in calls))
     if upstream.violations:

@@ -17,8 +17,11 @@ class Process:
     """Use with `async with`. It can be stopped and started again on the same port."""
 
     def __init__(self, command, log=None):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        # Bound but not listening: the child can use the port, and nobody else is given it.
+        self._held = socket.socket()
+        self._held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._held.bind(("127.0.0.1", 0))
+        self.port = self._held.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
         self._command = [str(word).replace("{port}", str(self.port)) for word in command]
         self._log = log or os.devnull
@@ -29,6 +32,7 @@ class Process:
 
     async def __aexit__(self, *_):
         await self.stop()
+        self._held.close()
 
     async def start(self):
         began = time.perf_counter()
