@@ -188,7 +188,8 @@ def _documents(
         if isinstance(record, Entry) or (isinstance(record, Revision) and record.gained):
             entry = record if isinstance(record, Entry) else log.entries[record.entry]
             text = messages[record.version.content].text
-            yield Document(Ref("m", entry.number), entry.role, text, entry.time)
+            forked = entry.number > entry.position + 1
+            yield Document(Ref("m", entry.number), entry.role, text, entry.time, forked)
         elif isinstance(record, Block) and record.kind != "digest":
             yield Document(Ref("b", record.number), "block", record.text, record.time)
 

@@ -53,6 +53,7 @@ class Document(Struct, frozen=True, gc=False):
     role: str  # a message's role, or "block"
     text: str
     time: float
+    forked: bool = False  # its session has branches, which often repeat one another's text
 
 
 @dataclass(slots=True)

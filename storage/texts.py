@@ -16,7 +16,7 @@ from storage.store import Batch
 from storage.trees import Piece, document_tree, original_tree
 
 ROLE_WEIGHTS = {"user": 1.5, "tool": 0.6}
-# Sharing a short document saves little, and makes a search look through other sessions' passages.
+# A shorter document is shared only within its session: a search would have to look through others.
 SHARED_CHARACTERS = 12_000
 PASSAGES_AT_ONCE = 100
 
@@ -41,9 +41,11 @@ def add(dialect: Dialect, session: int, batch: Batch) -> Script[Added]:
     }
     documents = []
     for document in batch.documents:
-        shared = len(document.text) >= SHARED_CHARACTERS
-        weight = ROLE_WEIGHTS.get(document.role, 1.0)
-        scope = fingerprint(b"document %f %d " % (weight, shared) + owner)
+        long, weight = len(document.text) >= SHARED_CHARACTERS, ROLE_WEIGHTS.get(document.role, 1.0)
+        shared = long or document.forked
+        scope = fingerprint(
+            b"document %f %d %d " % (weight, shared, 0 if long else session) + owner
+        )
         documents.append((document, _Tree(document_tree(document.text, scope), shared, weight)))
     trees = [*originals.values(), *(tree for _, tree in documents)]
     ids, added = yield from _plant(dialect, session, owner, trees)

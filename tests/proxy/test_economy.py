@@ -9,9 +9,9 @@ from storage.sql_store import SqlStore
 MODEL, TURNS = "gpt-5", 36
 
 
-async def cost_ratios(kind, clients):
-    plain = await sessions.direct(kind, TURNS, MODEL, clients)
-    proxied = await sessions.proxied(kind, TURNS, MODEL, clients)
+async def cost_ratios(kind, clients, turns=TURNS):
+    plain = await sessions.direct(kind, turns, MODEL, clients)
+    proxied = await sessions.proxied(kind, turns, MODEL, clients)
     return [own / base for own, base in zip(proxied.costs, plain.costs, strict=True)], proxied
 
 
@@ -30,6 +30,8 @@ async def test_a_chat_without_tools_costs_the_same(clients):
 async def stored_bytes(store):
     """Of every table and index. In so small a file, the count of whole pages turns on the salt."""
     await store.search("index what there is", 1)
+    # Unmerged, the index's size depends on the batches that it got.
+    await store._database.write(run("INSERT INTO words (words) VALUES ('optimize')"))
     [(size,)] = await store._database.read(run("SELECT sum(payload) FROM dbstat"))
     return size
 
@@ -38,7 +40,9 @@ async def stored_bytes(store):
 @pytest.mark.parametrize("kind", sessions.SLIDING)
 async def test_a_sliding_history_wastes_neither_money_nor_disk(kind, clients, monkeypatch):
     monkeypatch.setattr(SqlStore, "size", stored_bytes)
-    ratios, proxied = await cost_ratios(kind, clients)
+    # The thirds that are compared must each see the window's pages, of all sizes, pass twice.
+    turns = 6 * sessions.STEPS_KEPT if kind is sessions.sliding_window else TURNS
+    ratios, proxied = await cost_ratios(kind, clients, turns)
     assert ratios[-1] <= 1.1
     assert proxied.role_calls <= 4
     assert proxied.disk_growth <= 1.35

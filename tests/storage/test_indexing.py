@@ -4,9 +4,11 @@ from itertools import product
 
 import pytest
 
+from engines.refs import Ref
 from storage import sql_store
 from storage.database import run
-from tests.storage.batches import numbers, prose, say
+from storage.store import Batch, Document
+from tests.storage.batches import identity, numbers, prose, say
 
 
 async def waiting(store):
@@ -76,3 +78,14 @@ async def test_searches_whose_scopes_overlap_index_side_by_side(store, opened, l
             await say(store, *texts, session=session)
         searches = (stores[at % 2].search(f"xylo{round}", 5, **s) for at, s in enumerate(scopes))
         assert [len(hits) for hits in await asyncio.gather(*searches)] == [5] * len(scopes)
+
+
+async def test_short_text_that_branches_repeat_is_indexed_once_in_each_session(store, monkeypatch):
+    monkeypatch.setattr(sql_store, "UPKEEP_DELAY_SECONDS", 600)
+    for session, number in product("st", (1, 2, 3)):
+        document = Document(Ref("m", number), "tool", "a xylophone", 2.0, forked=True)
+        stamp = await store.stamp(session)
+        await store.append(Batch(identity(session), stamp, 2.0, documents=[document]))
+    assert await waiting(store) == 2
+    assert await store.delete("t")
+    assert await numbers(store, "xylophone") == [3, 2, 1]
