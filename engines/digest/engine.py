@@ -204,7 +204,7 @@ def _front(turn: Turn, tokens: int) -> int:
 
 
 def _cut(turn: Turn, start: int, newest: int, tail: int, most: int) -> int:
-    """All from `newest` on stays. `most` takes the place of `tail` for the unit before that."""
+    """All from `newest` on stays. `most` takes the place of `tail` back to the last reply."""
     branch, sizes, digest = turn.branch, turn.view.sizes(), _in_force(turn)
     cut, allowed = newest, most
     kept = sum(sizes.get(at, 0) for at in range(cut, len(branch)))
@@ -213,7 +213,7 @@ def _cut(turn: Turn, start: int, newest: int, tail: int, most: int) -> int:
         kept += sum(sizes.get(at, 0) for at in range(earlier, cut))
         if kept > allowed:
             break
-        cut, allowed = earlier, tail
+        cut, allowed = earlier, tail if branch.messages[earlier].role == "assistant" else allowed
     for cover in turn.view.covers:
         if cover.start < cut < cover.stop:
             cut = cover.stop if cover.stop <= newest else cover.start

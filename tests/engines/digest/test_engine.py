@@ -63,6 +63,16 @@ def test_some_requests_are_rewritten_only_near_the_window(flags):
     assert request(long_desk(window=80_000), **flags)
 
 
+@pytest.mark.parametrize("messages", [1, 3])
+def test_the_reply_that_the_user_answers_stays_in_view(messages):
+    desk, question = long_desk(), "Shall I delete the old tables? " * 200
+    desk.add("assistant", question)
+    for number in range(messages):
+        desk.add("user", f"Yes, number {number}.")
+    assert request(desk)
+    assert desk.turn.view.messages[-messages - 1].prose == question
+
+
 def test_a_retry_keeps_a_crowded_view_that_still_fits():
     desk = long_desk(window=90_000)
     desk.terms.takes_tools = False
