@@ -162,7 +162,8 @@ def _gains(current: Version, message: Message) -> bool:
     shed, same_words = current.tokens - message.tokens, current.words == _words(message)
     shorter, tiny = shed >= current.tokens * 0.1, message.tokens <= PLACEHOLDER_TOKENS
     if message.role in ("user", "system"):
-        shed_image = shed > 1000 and len(message.prose) < 1000
+        prose = message.prose  # in place of an image, clients put a few words to say so, or none
+        shed_image = shed > 1000 and len(prose) < 1000 and (not prose or OMISSION.search(prose))
         return not ((same_words or shed_image) and (shorter or tiny))
     if (shorter and same_words) or (tiny and shed >= message.tokens):
         return False

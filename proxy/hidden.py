@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from itertools import filterfalse
 
 from engines.message import Message, Part
 from engines.records import Exchange, Rounds
 from proxy.conversation import Conversation
-from proxy.wire.pictures import shown_again
+from proxy.wire.pictures import is_shown_again, shown_again
 
 REF = re.compile(r"m\d{5,}")
 NO_REFS = "The log cannot be written just now, so this is unavailable. Carry on without it."
@@ -24,10 +25,9 @@ async def run_tools(
         length, plan = len(turn.log.records), turn.view.plan_number
         turn.rounds += [*said, *await _answer(conversation, calls)]
         if len(turn.log.records) > length:
-            raws = tuple(message.raw for message in turn.rounds)
-            turn.log.add(Rounds(turn.branch.tip.number, plan, raws))
+            turn.log.add(Rounds(turn.branch.tip.number, plan, _stored(turn.rounds)))
             turn.rounds = []
-        elif turn.pictures:  # kept out of a record until the upstream has accepted them
+        elif turn.pictures:
             turn.rounds.append(shown_again(conversation.inbound.body.wire, turn.pictures))
 
     await conversation.commit(change)
@@ -45,12 +45,24 @@ async def keep_exchange(
     async def change() -> None:
         turn.mixed = bool(calls)
         results = await _answer(conversation, calls) if calls else []
-        raws = tuple(message.raw for message in (*turn.rounds, *said, *results))
+        raws = _stored([*turn.rounds, *said, *results])
         entries = conversation.log_reply(received)
         turn.log.add(Exchange(entries[0].number, entries[-1].number, raws))
 
     if received:
         await conversation.commit(change)
+
+
+def withdraw_pictures(conversation: Conversation) -> bool:
+    """False if the request's rounds show none."""
+    turn, count = conversation.turn, len(conversation.turn.rounds)
+    turn.rounds = list(filterfalse(is_shown_again, turn.rounds))
+    return len(turn.rounds) < count
+
+
+def _stored(messages: Sequence[Message]) -> tuple[bytes, ...]:
+    """Images are shown for one request. If a later one were refused for them, none could pass."""
+    return tuple(message.raw for message in messages if not is_shown_again(message))
 
 
 async def _answer(conversation: Conversation, calls: Sequence[Part]) -> list[Message]:

@@ -9,7 +9,7 @@ from proxy.background import settle
 from proxy.conversation import Conversation
 from proxy.downstream import Downstream
 from proxy.errors import Refused
-from proxy.hidden import keep_exchange, run_tools
+from proxy.hidden import keep_exchange, run_tools, withdraw_pictures
 from proxy.meter import Meter
 from proxy.recovery import Recovery
 from proxy.upstream import Headers, end_to_end, is_stream
@@ -84,6 +84,9 @@ class Loop:
             failure = round.failure
             if failure is None or self._spoke:
                 return round
+            # A link may have expired, or the model may not see. Servers refuse that in any way.
+            if failure.status != 429 and withdraw_pictures(self._conversation):
+                continue
             if follow_up and (failure.status == 429 or failure.status >= 500):
                 attempt += 1
                 if attempt == FOLLOW_UP_ATTEMPTS:

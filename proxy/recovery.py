@@ -1,15 +1,12 @@
 """Putting right what an upstream refused, so that the request can be sent again."""
 
-from itertools import filterfalse
-
 from engines.records import Plan
 from engines.truncation import shed_images
 from engines.turn import Gauge
 from engines.view import UNSIGNED
 from proxy.conversation import Conversation
-from proxy.wire.pictures import is_shown_again
 from proxy.wire.protocol import Additions, Failure
-from proxy.wire.refusal import REFUSED, Refusal, read_refusal
+from proxy.wire.refusal import Refusal, read_refusal
 
 MAX_RECOVERIES = 6
 UNSTATED_SHARE = 0.7  # of a refused request, when the error gives no limit
@@ -36,11 +33,6 @@ class Recovery:
         self._count += 1
         if not conversation.rewrites or self._count > MAX_RECOVERIES:
             return False
-        rounds = conversation.turn.rounds
-        if failure.status in REFUSED and any(map(is_shown_again, rounds)):
-            # Its link may have expired, or the agent may have changed to a model that cannot see.
-            rounds[:] = filterfalse(is_shown_again, rounds)
-            return True
         match refusal.kind:
             case "overflow":
                 return await self._reduce(refusal)

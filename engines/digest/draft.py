@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from engines.baseline import previous_stop
+from engines.branch import Branch
 from engines.digest.scope import Scope, scope_of
 from engines.turn import Turn
 
@@ -29,12 +30,18 @@ def take_draft(turn: Turn, start: int) -> Draft | None:
     read = draft.asked.branch
     if not (turn.branch.holds(read.tip) and previous_stop(turn.branch) == len(read)):
         return None
+    if _user_words(read) != _user_words(turn.branch):
+        return None
     unchanged = replace(scope_of(turn, start, draft.asked.cut), branch=read) == draft.asked
     return draft if unchanged else None
 
 
 def drop_draft(turn: Turn) -> None:
     turn.memo.pop(MEMO, None)
+
+
+def _user_words(branch: Branch) -> list[bytes]:
+    return [message.key for message in branch.messages if message.role == "user"]
 
 
 def _basis(turn: Turn) -> tuple[object, ...]:

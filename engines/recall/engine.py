@@ -31,6 +31,10 @@ CONTINUITY_HITS = 8
 HIT_TOKENS = 120
 LEAST_ROOM = 100
 MOST_PICTURES = 4  # in one round
+PICTURES = (
+    "\n[Images follow once, if this was the reply's only call and they can be sent. "
+    "Note what you need from them, and do not guess at one that is missing.]"
+)
 
 
 class RecallOptions(Options):
@@ -169,23 +173,23 @@ class Recall(Engine):
             end = f"More follows: call again with offset {page.stop}." if page.more else "End."
             text = f"[{page.title}; from offset {page.offset}]\n{page.text}\n[{end}]"
         if isinstance(item, Entry) and last is None and not (asked.offset or reach.session):
-            yield from self._attach(turn, reach, item, ref.part, room - count_tokens(text))
+            left = room - count_tokens(text)
+            text += yield from self._attach(turn, reach, item, ref.part, left)
         if lineage:
             text += f"\n[{reach.name(item)}: {whereabouts(turn, lineage, reach, item)}]"
         return _spent(turn, text)
 
-    def _attach(
-        self, turn: Turn, reach: Reach, entry: Entry, wanted: int, room: int
-    ) -> Steps[None]:
+    def _attach(self, turn: Turn, reach: Reach, entry: Entry, wanted: int, room: int) -> Steps[str]:
         """Show the message's images again, or only the wanted part, as far as there is room."""
-        original = (yield from originals(reach, [entry])).get(entry.number)
+        original, note = (yield from originals(reach, [entry])).get(entry.number), ""
         for number, part in enumerate(original.parts if original else (), 1):
-            asked = part.kind == "image" and wanted in (0, number)
-            fits = part.tokens <= room and len(turn.pictures) < MOST_PICTURES
-            if original and asked and fits:
-                turn.pictures.append(Picture(reach.name(entry, number), original, part))
-                room -= part.tokens
-                _spend(turn, part.tokens)
+            if original and part.kind == "image" and wanted in (0, number):
+                note = PICTURES
+                if part.tokens <= room and len(turn.pictures) < MOST_PICTURES:
+                    turn.pictures.append(Picture(reach.name(entry, number), original, part))
+                    room -= part.tokens
+                    _spend(turn, part.tokens)
+        return note
 
     def _resolve(self, turn: Turn, text: str) -> Steps[tuple[Reach, Ref, Ref | None]]:
         """A ref grants nothing: each use is checked again."""

@@ -8,7 +8,6 @@ from proxy.wire.protocol import Failure
 
 Kind = Literal["overflow", "bytes", "signature", "binding", "filter", "usage", "other"]
 
-REFUSED = (400, 413, 422)  # the statuses that blame what a request holds
 N = r"(\d[\d,]*)"
 OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size_error|maximum context length is"
@@ -47,7 +46,7 @@ class Refusal:
 
 
 def read_refusal(failure: Failure) -> Refusal:
-    if failure.status not in REFUSED:
+    if failure.status not in (400, 413, 422):
         return Refusal("other")
     # Gateways nest the provider's error as a string, so it is searched as text.
     text = failure.body[:20_000].decode(errors="replace").lower()

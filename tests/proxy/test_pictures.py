@@ -50,16 +50,17 @@ def retrieval(ref, *others):
     ("ref", "shown"),
     [("m00001", ["FIRST000", "SECOND00"]), ("m00001.3", ["SECOND00"]), ("m00001.1", [])],
 )
-async def test_retrieved_images_are_shown_and_stay_in_place(agent, upstream, ref, shown):
+async def test_retrieved_images_are_shown_for_one_request(agent, upstream, ref, shown):
     upstream.queue(retrieval(ref), Answer("It is a login page."))
     assert (await agent.say("What was on that screen?")).text == "It is a login page."
     assert images(upstream) == shown
     await agent.say("Thanks.")
-    assert images(upstream) == shown
+    assert images(upstream) == []
 
 
-async def test_images_that_the_upstream_refuses_are_withdrawn(agent, upstream):
-    refusal = HttpError(400, "This model does not take images.")
+@pytest.mark.parametrize("status", [400, 404, 500])
+async def test_images_that_the_upstream_refuses_are_withdrawn(agent, upstream, status):
+    refusal = HttpError(status, "This model does not take images.")
     upstream.queue(retrieval("m00001"), refusal, Answer("I cannot see it."))
     assert (await agent.say("What was on that screen?")).text == "I cannot see it."
     assert images(upstream) == []
@@ -69,7 +70,7 @@ async def test_no_image_comes_between_a_reply_and_the_results_of_the_agent(agent
     upstream.queue(retrieval("m00001", Call("read", {"path": "a.py"})))
     await agent.say("What was on that screen?")
     await agent.answer("text")
-    assert len(upstream.requests[-1].results) == 2
+    assert "do not guess" in upstream.requests[-1].results[0]
     assert images(upstream) == []
 
 

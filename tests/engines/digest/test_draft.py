@@ -69,3 +69,21 @@ def test_a_draft_is_not_used_once_more_has_changed_than_a_reply_and_its_results(
         desk.read(size=8000)
     assert newest(desk).text != stale
     assert "Fix the bug" in desk.text
+
+
+@pytest.mark.parametrize("rewritten", [False, True])
+def test_new_words_in_place_of_a_long_paste_reach_the_view(rewritten):
+    desk = Desk("digest")
+    desk.read()
+    desk.say("Old words. " + "log line " * 700)
+    desk.read()
+    desk.say()
+    while not (desk.log.plans if rewritten else draft.MEMO in desk.memo):
+        desk.read(size=8000)
+        request(desk)
+    messages = desk.branch.messages
+    desk.resend([user("New words.") if "Old words" in m.prose else m for m in messages])
+    desk.read(size=8000)
+    while not request(desk):
+        desk.read(size=8000)
+    assert ("New words." in desk.text, "Old words." in desk.text) == (True, False)
