@@ -95,7 +95,7 @@ class Scheduler:
         if not turn.terms.takes_tools or self._short_by(turn) > 0:
             return False
         account, new = self._account(turn), turn.branch.tokens(previous_stop(turn.branch))
-        read = max(turn.terms.prices.cache_read, LEAST_READ)
+        read = _read_price(turn)
         # What is new now will count once as past rent, and once as that of the request itself.
         return account.rent + (account.removable + 2 * new) * read >= account.price(1)
 
@@ -109,7 +109,7 @@ class Scheduler:
         if not turn.terms.takes_tools:
             return to_window
         # Each request adds `growth` to what is removable, so rent grows with the square of time.
-        read = max(turn.terms.prices.cache_read, LEAST_READ)
+        read = _read_price(turn)
         gaining = removable + growth * 1.5 - drift / read
         owed = max(losses + writes - rent, 0) / read
         to_price = (math.sqrt(max(gaining, 0) ** 2 + 2 * growth * owed) - gaining) / growth
@@ -127,7 +127,7 @@ class Scheduler:
 
     def _reckon(self, turn: Turn) -> Account:
         view, branch, prices = turn.view, turn.branch, turn.terms.prices
-        read = max(prices.cache_read, LEAST_READ)
+        read = _read_price(turn)
         since = turn.log.entries[view.plan.at].position if view.plan else 0
         fresh = min(self.fresh_tokens(), turn.terms.window // 4) + self.tail(turn)
         later = branch.messages[since:]
@@ -166,6 +166,10 @@ class Scheduler:
         digest = view.messages[view.positions.index(cover.start)].tokens
         kept = kept or sum([branch.messages[at].tokens for at in cover.kept])
         return branch.tokens(0, cover.start) + digest + kept + self.tail(turn)
+
+
+def _read_price(turn: Turn) -> float:
+    return max(turn.terms.prices.cache_read, LEAST_READ)
 
 
 def _ceiling(turn: Turn) -> float:

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from itertools import islice, takewhile
+from itertools import compress, islice, takewhile
 from typing import Literal
 
 from engines.matching import distinctive, presents_whole
@@ -229,9 +229,7 @@ class Sessions:
         if not replies:
             return None
         marks = [reply_mark(history[at - 1], history[at]) for at in replies]
-        telling = [
-            reply_mark(history[at - 1], history[at]) for at in replies if distinctive(history[at])
-        ]
+        telling = list(compress(marks, (distinctive(history[at]) for at in replies)))
         try:
             for session in [s for s in self._dirty.values() if not set(s.marks).isdisjoint(marks)]:
                 await self._save(session)

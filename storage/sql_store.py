@@ -111,11 +111,11 @@ class SqlStore:
             await catch_up(self._database, Scope())
             stored = await self._database.read(sessions.oldest())
             newest = newest or max((row[1] for row in stored), default=0)
-            excess: float = sum(row[2] for row in stored)
+            held = sum(row[2] for row in stored)
             if not (stored := [row for row in stored if row[1] <= newest]):
                 break
             # Sizes are rough and pieces are shared, so go most of the way and measure again.
-            excess *= 0.9 * (1 - max_bytes / await self.size())
+            excess = 0.9 * held * (1 - max_bytes / await self.size())
             doomed = stored[:1]
             excess -= stored[0][2]
             for row in stored[1:]:

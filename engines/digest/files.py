@@ -134,7 +134,7 @@ class Files:
     def _of(self, *paths: str) -> list[Passage]:
         found: list[Passage] = []
         for path in paths:
-            name = "" if "*" in path else path.rpartition("/")[2]  # a quick test that most fail
+            name = "" if "*" in path else posixpath.basename(path)  # a quick test that most fail
             found += [seen for seen in self.passages if name in seen.title and seen.of(path)]
         return list(dict.fromkeys(found))
 

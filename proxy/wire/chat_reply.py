@@ -133,7 +133,7 @@ class ChatReply(Joiner):
 
     def _fragment(self, part: Json) -> Json | None:
         """Add a piece of a call; return what the client gets of it."""
-        draft, index = self._draft, repr(part.get("index"))
+        draft, index = self._draft, string(part.get("index"))
         function = mapping(part.get("function") or part.get("custom"))
         name, arguments = function.get("name"), function.get("arguments", function.get("input"))
         call = draft.indexed.get(index)
