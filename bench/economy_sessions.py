@@ -11,10 +11,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from bench import roles
-from engines.prices import Usage
-from proxy.config import Settings
-from proxy.models import Models
-from proxy.server import serving
+from foldline.engines.economics.prices import Usage
+from foldline.proxy.config import Settings
+from foldline.proxy.http.server import serving
+from foldline.proxy.upstream.models import Models
 from tests.support.agent import Agent, file_text
 from tests.support.running import settled
 from tests.support.script import Answer, Call

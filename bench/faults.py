@@ -23,10 +23,10 @@ from pathlib import Path
 
 from bench.processes import foldline
 from bench.trials import TAG, Trials
-from engines.continuity.lineage import MARK
-from engines.log import Log
-from engines.records import Entry, Revision
-from storage.opening import open_store
+from foldline.engines.continuity.lineage import MARK
+from foldline.engines.core.log import Log
+from foldline.engines.core.records import Entry, Revision
+from foldline.storage.opening import open_store
 from tests.support.agent import Clients
 from tests.support.postgres import running_postgres
 from tests.support.upstream import Upstream
@@ -215,7 +215,7 @@ def effects(evidence):
     """How many requests made each effect, by trial and step."""
     made = set()
     for log in evidence.logs.values():
-        texts = [(note.time, note.value.decode()) for note in log.notes.get(MARK, ())]
+        texts = [(note.time, note.value.decode()) for note in log.states.get(MARK, ())]
         texts += [(b.time, b.text) for b in log.blocks.values() if b.kind in ("summary", "handoff")]
         for when, text in texts:
             if found := re.search(f"Effect of {TAG.pattern}", text):

@@ -9,13 +9,13 @@ import asyncio
 import sys
 from collections import Counter
 
-from engines.branch import Branch
-from engines.fold.state import fold_status
-from engines.log import Log
-from engines.turn import Terms, Turn
-from engines.view import Viewer
-from proxy.wire.chat import Chat
-from storage.opening import open_store
+from foldline.engines.core.branch import Branch
+from foldline.engines.core.log import Log
+from foldline.engines.core.turn import Terms, Turn
+from foldline.engines.core.view import Viewer
+from foldline.engines.fold.state import fold_status
+from foldline.proxy.wire.chat.wire import Chat
+from foldline.storage.opening import open_store
 
 
 async def main(location):

@@ -15,13 +15,13 @@ from pathlib import Path
 
 import orjson
 
-from engines.fold.carriers import Claim
-from engines.fold.deeds import Deeds
-from engines.fold.grounder import Grounder
-from engines.fold.literals import ground_claim
-from engines.log import Log
-from engines.matching import match
-from proxy.wire.chat import Chat
+from foldline.engines.core.log import Log
+from foldline.engines.core.matching import match
+from foldline.engines.fold.carriers import Claim
+from foldline.engines.fold.deeds import Deeds
+from foldline.engines.fold.grounder import Grounder
+from foldline.engines.fold.literals import ground_claim
+from foldline.proxy.wire.chat.wire import Chat
 
 KINDS = ("path", "quote", "value", "test")
 LATER_MESSAGES = 8

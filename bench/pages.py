@@ -16,12 +16,12 @@ import aiohttp
 import orjson
 
 from bench import processes
-from engines.matching import match
-from engines.report import Report
-from proxy.session import Session
-from proxy.wire.chat import Chat
-from storage.opening import open_store
-from storage.store import Identity
+from foldline.engines.core.matching import match
+from foldline.engines.economics.report import Report
+from foldline.proxy.sessions.session import Session
+from foldline.proxy.wire.chat.wire import Chat
+from foldline.storage.opening import open_store
+from foldline.storage.store import Identity
 
 PROGRAM = Path(sys.executable).with_name("foldline")
 SMALL, LARGE = (20, 60), (10_000, 5000)  # sessions, and the turns of the one that is opened

@@ -18,11 +18,11 @@ from pathlib import Path
 
 import orjson
 
-from engines.message import count_tokens
-from engines.refs import Ref
-from proxy.wire.chat import Chat
-from storage.opening import open_store
-from storage.store import Batch, Document, Identity, Stamp, Store
+from foldline.engines.core.message import count_tokens
+from foldline.engines.core.refs import Ref
+from foldline.proxy.wire.chat.wire import Chat
+from foldline.storage.opening import open_store
+from foldline.storage.store import Batch, Document, Identity, Stamp, Store
 
 HITS = 5
 VISIBLE_TURNS = 10

@@ -1,10 +1,10 @@
 """The last resort, whichever engines are on: a view that would not fit is made to."""
 
-from engines.digest.engine import Digest
-from engines.engine import Engine
-from engines.steps import Steps
-from engines.truncation import truncate
-from engines.turn import Turn
+from foldline.engines.core.engine import Engine
+from foldline.engines.core.steps import Steps
+from foldline.engines.core.turn import Turn
+from foldline.engines.digest.engine import Digest
+from foldline.engines.reduction.truncation import truncate
 
 FULL = 0.97
 DIGESTED = 0.6

@@ -7,15 +7,15 @@ from typing import Annotated, Literal, get_args
 import orjson
 from pydantic import BeforeValidator
 
-from engines.acp.engine import Acp, AcpOptions
-from engines.continuity.engine import Continuity, ContinuityOptions
-from engines.digest.engine import Digest, DigestOptions
-from engines.engine import Engine, Offer, Options, Tool
-from engines.fit import Fit
-from engines.fold.engine import Fold, FoldOptions
-from engines.message import count_tokens
-from engines.recall.engine import Recall, RecallOptions
-from engines.scheduler import Profile, Scheduler
+from foldline.engines.acp.engine import Acp, AcpOptions
+from foldline.engines.continuity.engine import Continuity, ContinuityOptions
+from foldline.engines.core.engine import Engine, Offer, Options, Tool
+from foldline.engines.core.message import count_tokens
+from foldline.engines.digest.engine import Digest, DigestOptions
+from foldline.engines.economics.scheduler import Profile, Scheduler
+from foldline.engines.fit import Fit
+from foldline.engines.fold.engine import Fold, FoldOptions
+from foldline.engines.recall.engine import Recall, RecallOptions
 
 EngineName = Literal["digest", "fold", "acp", "continuity"]
 ENGINE_NAMES: tuple[EngineName, ...] = get_args(EngineName)

@@ -18,15 +18,16 @@ from pydantic_settings import (
     SettingsError,
 )
 
-from engines.engine import Options
-from engines.suite import ENGINE_NAMES, EngineName, EngineOptions
+from foldline.engines.core.engine import Options
+from foldline.engines.core.errors import FoldlineError
+from foldline.engines.suite import ENGINE_NAMES, EngineName, EngineOptions
 
 MIN_WINDOW = 1000
 RESERVED = ("v1", "ui", "admin", "status", "metrics", "healthz")
 ENDPOINT = re.compile(r"/(chat/completions|messages|responses)$")
 
 
-class ConfigError(Exception):
+class ConfigError(FoldlineError):
     pass
 
 

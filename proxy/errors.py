@@ -1,7 +1,9 @@
 """Errors that the proxy itself gives to a client."""
 
+from foldline.engines.core.errors import FoldlineError
 
-class Refused(Exception):
+
+class ProxyError(FoldlineError):
     """The message names the cause and the next step, and never holds a credential."""
 
     def __init__(self, status: int, code: str, message: str) -> None:

@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from engines.report import Report, Totals
+from foldline.engines.economics.report import Report, Totals
 
 log = logging.getLogger("foldline")
 

@@ -6,16 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from engines.suite import Suite
-from proxy.access import Access
-from proxy.config import Settings
-from proxy.health import Health
-from proxy.models import Models
-from proxy.roles import Roles
-from proxy.routes import Routes
-from proxy.sessions import Sessions
-from proxy.upstream import Upstream
-from storage.store import Store
+from foldline.engines.suite import Suite
+from foldline.proxy.config import Settings
+from foldline.proxy.health import Health
+from foldline.proxy.http.access import Access
+from foldline.proxy.http.routes import Routes
+from foldline.proxy.sessions.live import Sessions
+from foldline.proxy.upstream.client import Upstream
+from foldline.proxy.upstream.models import Models
+from foldline.proxy.upstream.roles import Roles
+from foldline.storage.store import Store
 
 T = TypeVar("T")
 

@@ -3,10 +3,10 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from storage.database import Database
-from storage.sql_store import SqlStore
-from storage.sqlite import SqliteDatabase
-from storage.store import Store, StoreError
+from foldline.storage.sql.database import Database
+from foldline.storage.sql.sql_store import SqlStore
+from foldline.storage.sql.sqlite import SqliteDatabase
+from foldline.storage.store import Store, StoreError
 
 
 async def open_store(location: str) -> Store:
@@ -25,7 +25,7 @@ def _database(location: str, known_settings: dict[str, str]) -> Database:
     if location.startswith(("postgresql://", "postgres://")):
         if not find_spec("asyncpg"):
             raise StoreError("PostgreSQL needs asyncpg. Install foldline[postgres].")
-        from storage.postgres import PostgresDatabase
+        from foldline.storage.sql.postgres import PostgresDatabase
 
         return PostgresDatabase(location)
     if "://" in location or location in ("", ":memory:"):

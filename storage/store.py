@@ -6,13 +6,14 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
-from engines.records import Record
-from engines.refs import Ref
-from engines.report import Report, Totals
-from engines.steps import Hit
+from foldline.engines.core.errors import FoldlineError
+from foldline.engines.core.records import Record
+from foldline.engines.core.refs import Ref
+from foldline.engines.core.steps import Hit
+from foldline.engines.economics.report import Report, Totals
 
 
-class StoreError(Exception):
+class StoreError(FoldlineError):
     """The database cannot be reached, read or written. The message names the cause."""
 
 

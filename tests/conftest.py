@@ -65,7 +65,7 @@ async def clients():
 @pytest.fixture
 def only_searches_index(monkeypatch):
     """Holds the background indexer back. The index's size varies with the batches it gets."""
-    monkeypatch.setattr("storage.sql_store.UPKEEP_DELAY_SECONDS", 600)
+    monkeypatch.setattr("foldline.storage.sql.sql_store.UPKEEP_DELAY_SECONDS", 600)
 
 
 @pytest.fixture(scope="session")

@@ -6,17 +6,17 @@ from itertools import groupby
 
 from pydantic import AliasChoices, Field
 
-from engines.acp.nudge import forget_marks
-from engines.acp.options import AcpOptions
-from engines.acp.ranges import Layout
-from engines.arguments import Arguments, Refusal
-from engines.measure import Unit
-from engines.message import count_tokens
-from engines.occasions import require_change
-from engines.records import Block, Cover
-from engines.refs import parse_ref
-from engines.summary import excerpt, framed
-from engines.turn import Turn
+from foldline.engines.acp.nudge import forget_marks
+from foldline.engines.acp.options import AcpOptions
+from foldline.engines.acp.ranges import Layout
+from foldline.engines.core.arguments import Arguments, ToolError
+from foldline.engines.core.measure import Unit
+from foldline.engines.core.message import count_tokens
+from foldline.engines.core.occasions import require_change
+from foldline.engines.core.records import Block, Cover
+from foldline.engines.core.refs import parse_ref
+from foldline.engines.core.turn import Turn
+from foldline.engines.reduction.summary import excerpt, framed
 
 TOP_TIER = 3
 USUAL = AcpOptions()
@@ -60,7 +60,7 @@ class _Remarks:
 def compress_range(
     turn: Turn, start: str, end: str, summary: str, topic: str = "", options: AcpOptions = USUAL
 ) -> str:
-    """Compress one range and say what was done, or raise `Refusal`."""
+    """Compress one range and say what was done, or raise `ToolError`."""
     return compress(turn, options, [Wanted(start=start, end=end, summary=summary, topic=topic)])
 
 
@@ -75,7 +75,7 @@ def compress(
         remarks.errors.append(f"The call covers {characters:,} characters; the least is {least:,}.")
         accepted = []
     if not accepted:
-        raise Refusal(" ".join(remarks.errors[:8]))
+        raise ToolError(" ".join(remarks.errors[:8]))
     before, old = turn.tokens, turn.view.covers
     new = [cover for item in accepted for cover in _cover(turn, layout, item)]
     left = [c for c in old if not any(made.start <= c.start < made.stop for made in new)]
@@ -102,7 +102,7 @@ def _accept(
                 _locate(turn, label, text, remarks)
                 for label, text in (("startId", wanted.start), ("endId", wanted.end))
             ]
-        except Refusal as refusal:
+        except ToolError as refusal:
             remarks.errors.append(f"{wanted.name}: {refusal}")
             continue
         starts, stops, blocks = zip(*ends, strict=True)
@@ -117,7 +117,7 @@ def _accept(
         stop = turn.branch.unit_stop(item.stop - 1)
         try:
             accepted.append(_validate(turn, options, layout, item, range(start, stop), remarks))
-        except Refusal as refusal:
+        except ToolError as refusal:
             remarks.errors.append(f"{item.wanted.name}: {refusal}")
         else:
             named, taken = item.stop, stop
@@ -128,7 +128,7 @@ def _locate(turn: Turn, label: str, text: str, remarks: _Remarks) -> tuple[int, 
     """The span that one end stands for, and whether it is a block."""
     log, ref = turn.log, parse_ref(text)
     if ref is None:
-        raise Refusal(f"{label} is not a ref such as m00012 or b3.")
+        raise ToolError(f"{label} is not a ref such as m00012 or b3.")
     entry = log.entries.get(ref.number) if ref.kind == "m" else None
     block = log.blocks.get(ref.number) if ref.kind == "b" else None
     if entry and turn.branch.holds(entry):
@@ -136,17 +136,17 @@ def _locate(turn: Turn, label: str, text: str, remarks: _Remarks) -> tuple[int, 
     elif block and log.on(turn.branch, block.read):
         position = block.start
     else:
-        raise Refusal(f"{label} {ref} is not in this conversation.")
+        raise ToolError(f"{label} {ref} is not in this conversation.")
     cover = next((c for c in turn.view.covers if c.start <= position < c.stop), None)
     if cover is None:
         if block:
-            raise Refusal(f"{label} {ref} is no longer in use.")
+            raise ToolError(f"{label} {ref} is no longer in use.")
         return position, position + 1, False
     owner = log.blocks[cover.block]
     if entry and owner.kind == "summary" and position not in cover.kept:
         children = (log.blocks[number] for number in owner.children)
         if not any(child.start <= position < child.stop for child in children):
-            raise Refusal(
+            raise ToolError(
                 f"{label} {ref} is already compressed in b{owner.number}; merging takes block ids."
             )
     if block is not owner:
@@ -171,13 +171,13 @@ def _validate(
     protected = layout.protections(inside)
     if not raw and not (item.distils and consumed):
         if protected:
-            raise Refusal(f"all of it is protected: {protected}. Choose older messages.")
+            raise ToolError(f"all of it is protected: {protected}. Choose older messages.")
         names = ", ".join(f"b{block.number}" for block in blocks) or "an earlier range"
-        raise Refusal(f"nothing new; it is already in {names}, and merging takes summaries' ids.")
+        raise ToolError(f"nothing new; it is already in {names}, and merging takes summaries' ids.")
 
     length = len(item.wanted.summary)
     if not options.min_summary_characters <= length <= options.max_summary_characters:
-        raise Refusal(
+        raise ToolError(
             f"the summary has {length:,} characters; it needs {options.min_summary_characters:,} "
             f"to {options.max_summary_characters:,}."
         )
@@ -193,7 +193,9 @@ def _validate(
     source = sum(unit.tokens for unit in raw) + sum(count_tokens(b.text) for b in consumed)
     size = sum(map(count_tokens, _texts(turn, accepted)))
     if size >= source:
-        raise Refusal(f"the summary ({size:,} tokens) is no smaller than its source ({source:,}).")
+        raise ToolError(
+            f"the summary ({size:,} tokens) is no smaller than its source ({source:,})."
+        )
     if protected:
         remarks.warnings.append(f"These stay as they are: {protected}.")
     return accepted

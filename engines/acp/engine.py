@@ -5,23 +5,31 @@ from importlib.resources import files
 
 from pydantic import Field, ValidationError, model_validator
 
-from engines.acp import nudge
-from engines.acp.compress import Wanted, compress
-from engines.acp.compress import compress_range as compress_range
-from engines.acp.options import AcpOptions as AcpOptions
-from engines.acp.ranges import Layout
-from engines.acp.status import Query, report
-from engines.arguments import Arguments, Refusal, decoded, definitions, parse, problems, tool
-from engines.compaction import compact_by_model, compactible, rest, resting
-from engines.continuity.options import ContinuityOptions
-from engines.continuity.status import USUAL, anchors, budgets
-from engines.engine import Engine, Tool
-from engines.message import Part
-from engines.occasions import may_notify, may_reduce
-from engines.scheduler import scheduled
-from engines.steps import Steps
-from engines.truncation import prunable, prune, truncate
-from engines.turn import Turn
+from foldline.engines.acp import nudge
+from foldline.engines.acp.compress import Wanted, compress
+from foldline.engines.acp.compress import compress_range as compress_range
+from foldline.engines.acp.options import AcpOptions as AcpOptions
+from foldline.engines.acp.ranges import Layout
+from foldline.engines.acp.status import Query, report
+from foldline.engines.continuity.options import ContinuityOptions
+from foldline.engines.continuity.status import USUAL, anchors, budgets
+from foldline.engines.core.arguments import (
+    Arguments,
+    ToolError,
+    decoded,
+    definitions,
+    parse,
+    problems,
+    tool,
+)
+from foldline.engines.core.engine import Engine, Tool
+from foldline.engines.core.message import Part
+from foldline.engines.core.occasions import may_notify, may_reduce
+from foldline.engines.core.steps import Steps
+from foldline.engines.core.turn import Turn
+from foldline.engines.economics.scheduler import scheduled
+from foldline.engines.reduction.compaction import compact_by_model, compactible, rest, resting
+from foldline.engines.reduction.truncation import prunable, prune, truncate
 
 GUIDANCE = files(__package__).joinpath("guidance.txt").read_text("utf-8").strip()
 REFUSALS = "refused compressions"
@@ -102,13 +110,13 @@ class Acp(Engine):
         yield from ()
         options = self._options
         if turn.scratch.get(REFUSALS, 0) >= options.max_refusals:
-            raise Refusal("too many failed attempts this turn. Go on with the task.")
+            raise ToolError("too many failed attempts this turn. Go on with the task.")
         try:
             return compress(turn, options, *_ranges(parse(Call, call.text)))
-        except Refusal as refusal:
+        except ToolError as refusal:
             turn.scratch[REFUSALS] = turn.scratch.get(REFUSALS, 0) + 1
             valid = Layout(turn, options).listing()
-            raise Refusal(f"{refusal}\nNothing has changed. Valid ranges:\n{valid}") from None
+            raise ToolError(f"{refusal}\nNothing has changed. Valid ranges:\n{valid}") from None
 
     def _status(self, turn: Turn, call: Part) -> Steps[str]:
         yield from ()

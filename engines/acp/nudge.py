@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from engines.acp.options import AcpOptions
-from engines.acp.ranges import Layout
-from engines.measure import breakdown
-from engines.records import Notice
-from engines.scheduler import scheduled
-from engines.turn import Turn
+from foldline.engines.acp.options import AcpOptions
+from foldline.engines.acp.ranges import Layout
+from foldline.engines.core.measure import breakdown
+from foldline.engines.core.records import Notice
+from foldline.engines.core.turn import Turn
+from foldline.engines.economics.scheduler import scheduled
 
 MARKS = "acp.marks"
 NUDGE, RULES, *TIER_RULES = (
@@ -42,7 +42,7 @@ class Decision(NamedTuple):
 
 def forget_marks(turn: Turn) -> None:
     if turn.latest(MARKS, Marks) not in (None, Marks()):
-        turn.note(MARKS, Marks())
+        turn.keep_state(MARKS, Marks())
 
 
 def decide(turn: Turn, options: AcpOptions, pressure_at: int, cut: bool = False) -> Decision:
@@ -90,7 +90,7 @@ def act(turn: Turn, options: AcpOptions, decision: Decision) -> None:
         if decision.tier:
             marks = replace(marks, nudged=tokens, tiers={**marks.tiers, decision.tier: tokens})
         if marks != turn.latest(MARKS, Marks):
-            turn.note(MARKS, marks)
+            turn.keep_state(MARKS, marks)
     if decision.tier:
         kind = f"nudge {decision.tier} {decision.urgency}"
         turn.notify(kind, _text(turn, Layout(turn, options), decision, _in_view(turn, kind)))

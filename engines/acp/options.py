@@ -4,8 +4,8 @@ from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from engines.engine import Options
-from engines.truncation import Pruning
+from foldline.engines.core.engine import Options
+from foldline.engines.reduction.truncation import Pruning
 
 Share = Annotated[float, Field(gt=0, le=1)]  # of the window
 

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
-from engines.acp.options import AcpOptions
-from engines.compaction import request, spared
-from engines.measure import Unit, tool_tokens, units
-from engines.message import count_tokens
-from engines.records import Block
-from engines.summary import excerpt
-from engines.turn import Turn
+from foldline.engines.acp.options import AcpOptions
+from foldline.engines.core.measure import Unit, tool_tokens, units
+from foldline.engines.core.message import count_tokens
+from foldline.engines.core.records import Block
+from foldline.engines.core.turn import Turn
+from foldline.engines.reduction.compaction import request, spared
+from foldline.engines.reduction.summary import excerpt
 
 RECENT, REQUEST = "recent", "the latest request"
 MOST_LISTED = 24

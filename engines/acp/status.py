@@ -4,14 +4,14 @@ from typing import Literal, NamedTuple
 
 from pydantic import PositiveInt
 
-from engines.acp.nudge import Decision
-from engines.acp.ranges import Layout
-from engines.arguments import Arguments
-from engines.measure import breakdown, tools_at
-from engines.message import count_tokens
-from engines.records import Block
-from engines.summary import excerpt
-from engines.turn import Turn
+from foldline.engines.acp.nudge import Decision
+from foldline.engines.acp.ranges import Layout
+from foldline.engines.core.arguments import Arguments
+from foldline.engines.core.measure import breakdown, tools_at
+from foldline.engines.core.message import count_tokens
+from foldline.engines.core.records import Block
+from foldline.engines.core.turn import Turn
+from foldline.engines.reduction.summary import excerpt
 
 MOST_LISTED = 200
 

@@ -5,20 +5,26 @@ from importlib.resources import files
 
 from pydantic import Field, PositiveInt
 
-from engines.arguments import Arguments, Refusal, definitions, parse, tool
-from engines.compaction import compact, compact_by_model, compactible
-from engines.continuity import pressure, status
-from engines.continuity.gate import gate
-from engines.continuity.lineage import Trigger
-from engines.continuity.options import ContinuityOptions as ContinuityOptions
-from engines.continuity.rollover import MAX_CHARACTERS, Handoff, Naming, checkpoint, roll_over
-from engines.continuity.status import continuity_status as continuity_status
-from engines.engine import Engine, Tool
-from engines.measure import breakdown
-from engines.message import Part, count_tokens
-from engines.occasions import may_notify, may_reduce, require_change
-from engines.steps import Steps
-from engines.turn import Turn
+from foldline.engines.continuity import pressure, status
+from foldline.engines.continuity.gate import gate
+from foldline.engines.continuity.lineage import Trigger
+from foldline.engines.continuity.options import ContinuityOptions as ContinuityOptions
+from foldline.engines.continuity.rollover import (
+    MAX_CHARACTERS,
+    Handoff,
+    Naming,
+    checkpoint,
+    roll_over,
+)
+from foldline.engines.continuity.status import continuity_status as continuity_status
+from foldline.engines.core.arguments import Arguments, ToolError, definitions, parse, tool
+from foldline.engines.core.engine import Engine, Tool
+from foldline.engines.core.measure import breakdown
+from foldline.engines.core.message import Part, count_tokens
+from foldline.engines.core.occasions import may_notify, may_reduce, require_change
+from foldline.engines.core.steps import Steps
+from foldline.engines.core.turn import Turn
+from foldline.engines.reduction.compaction import compact, compact_by_model, compactible
 
 GUIDANCE = files(__package__).joinpath("guidance.txt").read_text("utf-8").strip()
 
@@ -89,12 +95,12 @@ class Continuity(Engine):
         if not summary:
             block = yield from compact_by_model(turn, head, "compact")
             if block is None:
-                raise Refusal(
+                raise ToolError(
                     "no usable summary could be written, and the context is unchanged. "
                     "Call again with a summary of your own."
                 )
         elif (block := compact(turn, head, summary, "compact")) is None:
-            raise Refusal(
+            raise ToolError(
                 f"the summary ({count_tokens(summary):,} tokens and a header) is not smaller than "
                 f"the {head.tokens:,} it would replace. The context is unchanged."
             )

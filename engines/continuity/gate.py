@@ -7,12 +7,12 @@ from importlib.resources import files
 import orjson
 from msgspec import Struct
 
-from engines.arguments import Refusal, parse
-from engines.continuity.options import ContinuityOptions
-from engines.continuity.rollover import MAX_CHARACTERS, Handoff, roll_over
-from engines.steps import Answer, Ask, Steps, ask
-from engines.summary import consult, spoken
-from engines.turn import Turn
+from foldline.engines.continuity.options import ContinuityOptions
+from foldline.engines.continuity.rollover import MAX_CHARACTERS, Handoff, roll_over
+from foldline.engines.core.arguments import ToolError, parse
+from foldline.engines.core.steps import Answer, Ask, Steps, ask
+from foldline.engines.core.turn import Turn
+from foldline.engines.reduction.summary import consult, spoken
 
 JUDGE, HANDOFF = (
     files(__package__).joinpath(name).read_text("utf-8") for name in ("judge.txt", "handoff.txt")
@@ -33,7 +33,7 @@ def gate(turn: Turn, options: ContinuityOptions) -> Steps[None]:
         return
     messages = turn.branch.messages
     new = "\n".join(message.prose for message in messages[start:] if message.role == "user").strip()
-    judged = next(turn.notes(GATE, Verdict), None)
+    judged = next(turn.states(GATE, Verdict), None)
     if not new or (judged and judged[0].at == turn.branch.tip.number):
         return
     earlier = [message for message in messages[:start] if message.role == "user"][-EARLIER_INPUTS:]
@@ -43,11 +43,11 @@ def gate(turn: Turn, options: ContinuityOptions) -> Steps[None]:
     )
     answer = yield from ask(Ask("judge", question, seconds=options.judge_seconds))
     verdict = _verdict(answer, options)
-    turn.note(GATE, verdict)
+    turn.keep_state(GATE, verdict)
     if verdict.outcome == "unrelated":
         instruction = HANDOFF.format(new=_quoted(new, QUOTED_CHARACTERS))
         written = yield from consult(turn, start, instruction)
-        with suppress(Refusal):
+        with suppress(ToolError):
             roll_over(turn, options, _handoff(written), "pressure", start)
 
 
@@ -80,7 +80,7 @@ def _handoff(answer: Answer) -> Handoff:
         return parse(Handoff, answer.arguments[0])
     text = spoken(answer)
     if answer.error or answer.truncated or not 0 < len(text) <= MAX_CHARACTERS:
-        raise Refusal("no usable handoff came")
+        raise ToolError("no usable handoff came")
     return Handoff(handoff=text)
 
 

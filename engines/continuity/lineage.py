@@ -6,11 +6,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from engines.branch import Branch
-from engines.continuity.options import ContinuityOptions
-from engines.records import Note
-from engines.turn import Turn
-from engines.view import View
+from foldline.engines.continuity.options import ContinuityOptions
+from foldline.engines.core.branch import Branch
+from foldline.engines.core.records import EngineState
+from foldline.engines.core.turn import Turn
+from foldline.engines.core.view import View
 
 MARK, ROLLOVER = "continuity.checkpoint", "continuity.rollover"
 Trigger = Literal["model", "pressure"]
@@ -63,7 +63,7 @@ class Lineage:
     def __init__(self, turn: Turn, options: ContinuityOptions) -> None:
         self._turn, self._options = turn, options
         self._views: dict[int, tuple[int, View]] = {}
-        rollovers = list(turn.notes(ROLLOVER, Rollover))[::-1]
+        rollovers = list(turn.states(ROLLOVER, Rollover))[::-1]
         self.current = len(rollovers) + 1
         # The active lineage, newest first, with the position at which each member was left.
         self._left = {self.current: len(turn.branch)}
@@ -83,7 +83,7 @@ class Lineage:
     @cached_property
     def checkpoints(self) -> list[Checkpoint]:
         """Newest first."""
-        found = (self._checkpoint(note, mark) for note, mark in self._turn.notes(MARK, Mark))
+        found = (self._checkpoint(note, mark) for note, mark in self._turn.states(MARK, Mark))
         return [checkpoint for checkpoint in found if checkpoint]
 
     def generation_at(self, position: int) -> int:
@@ -112,7 +112,7 @@ class Lineage:
             return "current"
         return "prior" if number in self._left else "archived"
 
-    def _checkpoint(self, note: Note, mark: Mark) -> Checkpoint | None:
+    def _checkpoint(self, note: EngineState, mark: Mark) -> Checkpoint | None:
         turn = self._turn
         stop = turn.log.entries[note.at].position + 1
         if mark.mixed:
@@ -147,4 +147,4 @@ class Lineage:
 
 
 def current_generation(turn: Turn) -> int:
-    return 1 + sum(1 for _ in turn.notes(ROLLOVER, Rollover))
+    return 1 + sum(1 for _ in turn.states(ROLLOVER, Rollover))

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from engines.engine import Options
-from engines.truncation import Pruning
+from foldline.engines.core.engine import Options
+from foldline.engines.reduction.truncation import Pruning
 
 
 class Limits(NamedTuple):

@@ -2,12 +2,12 @@
 
 from importlib.resources import files
 
-from engines.compaction import compact_by_model, compactible, rest, resting
-from engines.continuity.options import ContinuityOptions, Limits
-from engines.steps import Steps
-from engines.summary import excerpt
-from engines.truncation import prunable, prune
-from engines.turn import Turn
+from foldline.engines.continuity.options import ContinuityOptions, Limits
+from foldline.engines.core.steps import Steps
+from foldline.engines.core.turn import Turn
+from foldline.engines.reduction.compaction import compact_by_model, compactible, rest, resting
+from foldline.engines.reduction.summary import excerpt
+from foldline.engines.reduction.truncation import prunable, prune
 
 NOTICE = files(__package__).joinpath("notice.txt").read_text("utf-8").strip()
 NOTIFIED = "continuity.notified"
@@ -31,7 +31,7 @@ def notify(turn: Turn, limits: Limits) -> None:
         rollover=turn.tool_name("context_rollover"),
     )
     turn.notify("handoff", text)
-    turn.note(NOTIFIED, _context(turn))
+    turn.keep_state(NOTIFIED, _context(turn))
 
 
 def reduce(turn: Turn, options: ContinuityOptions, limits: Limits) -> Steps[None]:

@@ -8,9 +8,7 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
-from engines.arguments import Arguments, Refusal, Words
-from engines.compaction import request, spared
-from engines.continuity.lineage import (
+from foldline.engines.continuity.lineage import (
     MARK,
     ROLLOVER,
     Checkpoint,
@@ -20,12 +18,14 @@ from engines.continuity.lineage import (
     Trigger,
     current_generation,
 )
-from engines.continuity.options import ContinuityOptions
-from engines.message import count_tokens, fingerprint
-from engines.occasions import require_change
-from engines.records import Plan
-from engines.summary import excerpt, framed
-from engines.turn import Turn
+from foldline.engines.continuity.options import ContinuityOptions
+from foldline.engines.core.arguments import Arguments, ToolError, Words
+from foldline.engines.core.message import count_tokens, fingerprint
+from foldline.engines.core.occasions import require_change
+from foldline.engines.core.records import Plan
+from foldline.engines.core.turn import Turn
+from foldline.engines.reduction.compaction import request, spared
+from foldline.engines.reduction.summary import excerpt, framed
 
 MAX_CHARACTERS = 32_768
 MAX_SHARE = 0.4  # of the room that the system prompt and tools leave
@@ -58,12 +58,12 @@ def checkpoint(turn: Turn, name: str) -> Mark:
     # A retried reply has new call ids, and providers repeat old ones, so the place names it.
     seed = f"{turn.session}\0{name}".encode() + turn.branch.tip.chain
     ref = "cp-" + fingerprint(seed)[:5].hex()
-    if known := next((mark for _, mark in turn.notes(MARK, Mark) if mark.ref == ref), None):
+    if known := next((mark for _, mark in turn.states(MARK, Mark) if mark.ref == ref), None):
         return known
     mark = Mark(
         ref, excerpt(name, 120), current_generation(turn), turn.view.plan_number, turn.mixed
     )
-    turn.note(MARK, mark)
+    turn.keep_state(MARK, mark)
     return mark
 
 
@@ -74,19 +74,19 @@ def roll_over(
     require_change(turn)
     lineage = Lineage(turn, options)
     if lineage.generations[-1].start >= stop:
-        raise Refusal("the rollover has already happened. Carry on from the handoff above.")
+        raise ToolError("the rollover has already happened. Carry on from the handoff above.")
     target = _target(turn, lineage, asked.checkpoint_ref) if asked.checkpoint_ref else None
     start = target.stop if target else 0
     text = _text(turn, asked, trigger, lineage.current, target, stop)
     # No later rewrite shortens a handoff, so one that filled the window would end the session.
     size, most = count_tokens(text), int((turn.terms.window - turn.head_tokens) * MAX_SHARE)
     if size > most:
-        raise Refusal(
+        raise ToolError(
             f"the handoff takes {size:,} tokens with its header and files, and this window allows "
             f"{most:,}. Shorten it: what you leave out can still be searched."
         )
     if target and size >= (target.discarded_tokens or 0):
-        raise Refusal(
+        raise ToolError(
             f"returning to {target.ref} would discard {target.discarded_tokens:,} tokens, no more "
             "than the handoff adds. Carry on in this context."
         )
@@ -103,7 +103,7 @@ def roll_over(
     else:
         turn.rewrite("rollover", [cover])
         rollover = Rollover(lineage.current, block.number, trigger)
-    turn.note(ROLLOVER, rollover)
+    turn.keep_state(ROLLOVER, rollover)
     return rollover
 
 
@@ -115,7 +115,7 @@ def _target(turn: Turn, lineage: Lineage, ref: str) -> Checkpoint:
         f"cannot be returned to: {found.reason}" if found else "is no checkpoint of this history"
     )
     choices = [f'{c.ref} "{c.name}"' for c in lineage.checkpoints if c.restorable][:8]
-    raise Refusal(
+    raise ToolError(
         f'"{excerpt(ref)}" {cause}. Restorable: {", ".join(choices) or "none"}. '
         "Leave checkpointRef out to start from the handoff alone."
     )

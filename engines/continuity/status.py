@@ -4,10 +4,10 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from engines.compaction import compactible
-from engines.continuity.lineage import Checkpoint, Generation, Lineage
-from engines.continuity.options import ContinuityOptions
-from engines.turn import Turn
+from foldline.engines.continuity.lineage import Checkpoint, Generation, Lineage
+from foldline.engines.continuity.options import ContinuityOptions
+from foldline.engines.core.turn import Turn
+from foldline.engines.reduction.compaction import compactible
 
 USUAL = ContinuityOptions()
 LISTED, MOST_LISTED = 12, 24

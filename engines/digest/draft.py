@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from engines.baseline import previous_stop
-from engines.branch import Branch
-from engines.digest.scope import Scope, scope_of
-from engines.turn import Turn
+from foldline.engines.core.branch import Branch
+from foldline.engines.core.turn import Turn
+from foldline.engines.digest.scope import Scope, scope_of
+from foldline.engines.economics.baseline import previous_stop
 
 MEMO = "digest draft"
 

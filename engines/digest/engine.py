@@ -6,18 +6,18 @@ from dataclasses import replace
 
 from pydantic import Field
 
-from engines.digest.draft import drop_draft, keep_draft, take_draft
-from engines.digest.reading import MEMO, read, resumable
-from engines.digest.scope import Scope, newest_checkpoint, scope_of
-from engines.digest.standing import is_rules
-from engines.digest.writing import Budget, bare_text, digest_text
-from engines.engine import Engine, Options
-from engines.message import MESSAGE_TOKENS, count_tokens
-from engines.recall.engine import tool_names
-from engines.records import Block
-from engines.scheduler import OFFER_TOKENS, Scheduler, scheduled
-from engines.steps import Steps
-from engines.turn import Turn
+from foldline.engines.core.engine import Engine, Options
+from foldline.engines.core.message import MESSAGE_TOKENS, count_tokens
+from foldline.engines.core.records import Block
+from foldline.engines.core.steps import Steps
+from foldline.engines.core.turn import Turn
+from foldline.engines.digest.draft import drop_draft, keep_draft, take_draft
+from foldline.engines.digest.scan import MEMO, read, resumable
+from foldline.engines.digest.scope import Scope, newest_checkpoint, scope_of
+from foldline.engines.digest.standing import is_rules
+from foldline.engines.digest.writing import Budget, bare_text, digest_text
+from foldline.engines.economics.scheduler import OFFER_TOKENS, Scheduler, scheduled
+from foldline.engines.recall.engine import tool_names
 
 WORK_SHARE = 0.15  # of a digest's fresh text, for the agent's steps
 LEAST_WORK = 600

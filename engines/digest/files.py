@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from engines.actions import Action, Change, same_path
-from engines.digest.names import names_in
-from engines.digest.quoting import tagged
-from engines.digest.scope import Scope
-from engines.message import count_tokens
+from foldline.engines.core.message import count_tokens
+from foldline.engines.digest.names import names_in
+from foldline.engines.digest.quoting import tagged
+from foldline.engines.digest.scope import Scope
+from foldline.engines.toolcalls.actions import Action, Change, same_path
 
 LINE_NUMBER = re.compile(r"^ {0,8}(\d{1,7})(?:→|\t|: ?|\| ?)", re.MULTILINE)
 WRITING_SCRIPT = re.compile(r"write(?:_text|_bytes|File|FileSync)?\(|Set-Content")

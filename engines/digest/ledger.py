@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from engines.digest.names import compounds, names_in, spelled_by, spelled_within
-from engines.digest.quoting import one_line
-from engines.digest.scope import Scope
-from engines.message import CHARACTERS_PER_TOKEN
+from foldline.engines.core.message import CHARACTERS_PER_TOKEN
+from foldline.engines.digest.names import compounds, names_in, spelled_by, spelled_within
+from foldline.engines.digest.quoting import one_line
+from foldline.engines.digest.scope import Scope
 
 # The chance per request that a name is needed, just after it was seen in each way.
 WEIGHTS = {

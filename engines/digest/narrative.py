@@ -11,13 +11,13 @@ from typing import Self
 
 from msgspec import Struct
 
-from engines.actions import Action, Outcome
-from engines.digest.quoting import gist, gives_reason, one_line, tagged
-from engines.digest.scope import Scope
-from engines.message import Message, count_tokens
-from engines.records import Block
-from engines.refs import Ref
-from engines.truncation import ends
+from foldline.engines.core.message import Message, count_tokens
+from foldline.engines.core.records import Block
+from foldline.engines.core.refs import Ref
+from foldline.engines.digest.quoting import gist, gives_reason, one_line, tagged
+from foldline.engines.digest.scope import Scope
+from foldline.engines.reduction.truncation import ends
+from foldline.engines.toolcalls.actions import Action, Outcome
 
 MOST_CALLS = 600
 DETAILED_STRETCHES = 3

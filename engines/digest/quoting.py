@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from engines.summary import excerpt
+from foldline.engines.reduction.summary import excerpt
 
 TAGS = r"digest|user-said|system-said|tool-text|agent-plan|\w{0,12}checkpoint"
 OWN_TAG = re.compile(rf"<(?=\s{{0,9}}/?\s{{0,9}}(?:{TAGS})(?![\w-]))", re.IGNORECASE)

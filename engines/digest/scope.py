@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from engines.branch import Branch
-from engines.records import Block
-from engines.turn import Turn
+from foldline.engines.core.branch import Branch
+from foldline.engines.core.records import Block
+from foldline.engines.core.turn import Turn
 
 MOST_CARRIED = 40
 

@@ -3,13 +3,13 @@
 import re
 from typing import NamedTuple
 
-from engines.actions import Action, action_of, outcome_of, same_path
-from engines.branch import Branch
-from engines.digest.names import names_in
-from engines.digest.quoting import one_line, tagged
-from engines.digest.scope import Scope
-from engines.message import Message, Part, count_tokens
-from engines.truncation import ends
+from foldline.engines.core.branch import Branch
+from foldline.engines.core.message import Message, Part, count_tokens
+from foldline.engines.digest.names import names_in
+from foldline.engines.digest.quoting import one_line, tagged
+from foldline.engines.digest.scope import Scope
+from foldline.engines.reduction.truncation import ends
+from foldline.engines.toolcalls.actions import Action, action_of, outcome_of, same_path
 
 RULES_FILE = re.compile(
     r"(?:^|/)(?:(?:SKILL|AGENTS?|CLAUDE|GEMINI|QWEN|CONVENTIONS)(?:\.local|\.override)?\.md"

@@ -4,11 +4,11 @@ import re
 
 import orjson
 
-from engines.actions import Action, Outcome
-from engines.digest.quoting import one_line, tagged
-from engines.digest.scope import Scope
-from engines.message import Part, count_tokens
-from engines.truncation import ends
+from foldline.engines.core.message import Part, count_tokens
+from foldline.engines.digest.quoting import one_line, tagged
+from foldline.engines.digest.scope import Scope
+from foldline.engines.reduction.truncation import ends
+from foldline.engines.toolcalls.actions import Action, Outcome
 
 CREATED = re.compile(r"Task #(\w+) created successfully: (.+)")
 MOST_TASKS = 40

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from importlib.resources import files
 
-from engines.digest.files import Interest
-from engines.digest.ledger import attention, ledger
-from engines.digest.names import names_in
-from engines.digest.narrative import carried
-from engines.digest.reading import Reading
-from engines.digest.scope import Scope
-from engines.message import count_tokens
-from engines.refs import Ref
-from engines.truncation import ends
+from foldline.engines.core.message import count_tokens
+from foldline.engines.core.refs import Ref
+from foldline.engines.digest.files import Interest
+from foldline.engines.digest.ledger import attention, ledger
+from foldline.engines.digest.names import names_in
+from foldline.engines.digest.narrative import carried
+from foldline.engines.digest.scan import Reading
+from foldline.engines.digest.scope import Scope
+from foldline.engines.reduction.truncation import ends
 
 HEADER = files(__package__).joinpath("header.txt").read_text(encoding="utf-8").strip()
 WORDS_TOKENS = 4000

@@ -4,10 +4,10 @@ from itertools import islice
 
 import msgspec
 
-from engines.branch import Branch
-from engines.fold.options import FoldOptions
-from engines.fold.state import ATTEMPT, COMMIT, FoldEvent, landed, pending, rewrites_since
-from engines.turn import Turn
+from foldline.engines.core.branch import Branch
+from foldline.engines.core.turn import Turn
+from foldline.engines.fold.options import FoldOptions
+from foldline.engines.fold.state import ATTEMPT, COMMIT, FoldEvent, landed, pending, rewrites_since
 
 BACK_OFF_TOKENS = 6000
 DOUBLINGS = 6
@@ -74,14 +74,14 @@ def _backed_off(turn: Turn, last: FoldEvent | None) -> bool:
     # Doubling alone knows no prices, and a reasoning model can fail at great length.
     prices, requests = turn.terms.prices, (len(turn.branch) - last.log_offset) // 2
     spent = new * prices.cache_write + requests * prices.cache_read * turn.tokens / 2
-    mishap = last.failures == 1 and COMMIT in turn.log.notes
+    mishap = last.failures == 1 and COMMIT in turn.log.states
     return not mishap and spent * WASTED_SHARE < last.cost
 
 
 def _branches_die(turn: Turn) -> bool:
     """Whether recent folds were lost with their branches, and this one has yet to prove itself."""
     dead = 0
-    for note in islice(reversed(turn.log.notes.get(ATTEMPT, [])), 2 * DOUBLINGS):
+    for note in islice(reversed(turn.log.states.get(ATTEMPT, [])), 2 * DOUBLINGS):
         event = msgspec.json.decode(note.value, type=FoldEvent)
         if turn.log.on(turn.branch, note.at) or (event.block and landed(turn.log, event)):
             break

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from engines.digest.quoting import escaped
-from engines.fold.carriers import SUBJECT, CarrierRecord, Claim, Grounding
-from engines.fold.state import Carried, step_ref
-from engines.message import count_tokens
-from engines.truncation import opening
+from foldline.engines.core.message import count_tokens
+from foldline.engines.digest.quoting import escaped
+from foldline.engines.fold.carriers import SUBJECT, CarrierRecord, Claim, Grounding
+from foldline.engines.fold.state import Carried, step_ref
+from foldline.engines.reduction.truncation import opening
 
 OPENING = (
     "<carryon_checkpoint>\n"

@@ -6,11 +6,11 @@ import re
 from msgspec import Struct
 from msgspec.structs import replace
 
-from engines.actions import Action, action_of, outcome_of, same_path
-from engines.branch import Branch
-from engines.fold.runs import run_passed, runs_tests
-from engines.message import Part
-from engines.records import Entry
+from foldline.engines.core.branch import Branch
+from foldline.engines.core.message import Part
+from foldline.engines.core.records import Entry
+from foldline.engines.fold.runs import run_passed, runs_tests
+from foldline.engines.toolcalls.actions import Action, action_of, outcome_of, same_path
 
 STILL_RUNNING = re.compile(r"^Process running with session ID (\d+)$", re.MULTILINE)
 POLLED = re.compile(r'"session_id":\s*"?(\d+)')

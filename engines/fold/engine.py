@@ -2,18 +2,18 @@
 
 from msgspec.structs import replace
 
-from engines.compaction import rest, resting, spared
-from engines.engine import Engine
-from engines.fold import cadence, state
-from engines.fold.folding import Folding, NoFold
-from engines.fold.options import FoldOptions
-from engines.fold.state import ATTEMPT, FoldEvent
-from engines.occasions import may_reduce
-from engines.records import Cover
-from engines.scheduler import Scheduler
-from engines.steps import Steps
-from engines.summary import framed, summarise
-from engines.turn import Turn
+from foldline.engines.core.engine import Engine
+from foldline.engines.core.occasions import may_reduce
+from foldline.engines.core.records import Cover
+from foldline.engines.core.steps import Steps
+from foldline.engines.core.turn import Turn
+from foldline.engines.economics.scheduler import Scheduler
+from foldline.engines.fold import cadence, state
+from foldline.engines.fold.folding import Folding, NoFold
+from foldline.engines.fold.options import FoldOptions
+from foldline.engines.fold.state import ATTEMPT, FoldEvent
+from foldline.engines.reduction.compaction import rest, resting, spared
+from foldline.engines.reduction.summary import framed, summarise
 
 __all__ = ["Fold", "FoldOptions"]
 
@@ -85,13 +85,13 @@ class Fold(Engine):
             tail_messages=len(branch) - stop,
             tail_tokens=branch.tokens(stop),
             plans=len(log.plans),
-            requests=len(log.notes.get(state.REQUEST, ())),
+            requests=len(log.states.get(state.REQUEST, ())),
             urgent=urgent,
             failures=last.failures + 1 if last else 1,
             credit=cadence.credit(turn, last, options),
         )
         folding = Folding(turn, stop, options)
-        turn.note(ATTEMPT, event)
+        turn.keep_state(ATTEMPT, event)
         try:
             commit = yield from folding.run()
         except NoFold as refusal:
@@ -107,7 +107,7 @@ class Fold(Engine):
             )
         event = replace(event, cost=folding.cost)
         if log.has(branch.tip):
-            turn.note(ATTEMPT, event)
+            turn.keep_state(ATTEMPT, event)
         return event
 
     def _fallback_span(self, turn: Turn) -> tuple[int, int]:

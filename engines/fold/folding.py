@@ -12,8 +12,12 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from engines.fold import repairs
-from engines.fold.carriers import (
+from foldline.engines.core.errors import FoldlineError
+from foldline.engines.core.message import count_tokens
+from foldline.engines.core.steps import Ask, Steps, ask, compute
+from foldline.engines.core.turn import Turn
+from foldline.engines.fold import repairs
+from foldline.engines.fold.carriers import (
     SUBJECT,
     Candidate,
     CarrierEdit,
@@ -26,18 +30,24 @@ from engines.fold.carriers import (
     Groundings,
     TrackerOutput,
 )
-from engines.fold.checkpoint import render
-from engines.fold.deeds import Deeds
-from engines.fold.grounder import Grounder
-from engines.fold.instructions import Briefing
-from engines.fold.literals import file_of, ground_claim, ground_subject, paths_of, recheck
-from engines.fold.options import FoldOptions
-from engines.fold.replies import Shape, Unusable, read_reply
-from engines.fold.state import COMMIT, SCAN, Checkpoint, Commit, Outcome, Scan, carried, handoffs
-from engines.fold.validator import validate
-from engines.message import count_tokens
-from engines.steps import Ask, Steps, ask, compute
-from engines.turn import Turn
+from foldline.engines.fold.checkpoint import render
+from foldline.engines.fold.deeds import Deeds
+from foldline.engines.fold.grounder import Grounder
+from foldline.engines.fold.instructions import Briefing
+from foldline.engines.fold.literals import file_of, ground_claim, ground_subject, paths_of, recheck
+from foldline.engines.fold.options import FoldOptions
+from foldline.engines.fold.replies import Shape, Unusable, read_reply
+from foldline.engines.fold.state import (
+    COMMIT,
+    SCAN,
+    Checkpoint,
+    Commit,
+    Outcome,
+    Scan,
+    carried,
+    handoffs,
+)
+from foldline.engines.fold.validator import validate
 
 T = TypeVar("T")
 
@@ -46,7 +56,7 @@ SHOWN_CARRIERS = 24
 CHECKS_PER_REQUEST = 6
 
 
-class NoFold(Exception):
+class NoFold(FoldlineError):
     def __init__(self, reason: str, outcome: Outcome = "rejected") -> None:
         super().__init__(reason)
         self.outcome = outcome
@@ -69,7 +79,7 @@ class Folding:
         self._briefing = Briefing(turn, self._log, self._deeds, options.seconds)
         self._state, self._drops = carried(turn, options.workspace_root), handoffs(turn)
         self._blocks, self._gains = len(turn.log.blocks), len(turn.log.gains)
-        self._commits = len(turn.log.notes.get(COMMIT, ()))
+        self._commits = len(turn.log.states.get(COMMIT, ()))
         self._scanned: Scan | None = None
         self._budget = options.budget(turn.terms.window)
 
@@ -78,7 +88,8 @@ class Folding:
             return (yield from self._run())
         except NoFold:
             if self._scanned and not self._change():
-                self._turn.note(SCAN, self._scanned)  # the next fold need not track this again
+                # The next fold need not track this again.
+                self._turn.keep_state(SCAN, self._scanned)
             raise
         finally:
             self._turn.memo[DEEDS] = self._deeds
@@ -106,7 +117,7 @@ class Folding:
         commit = self._commit(draft, ranked)
         written = {edit.candidate_id for edit in edits}
         left = tuple(c for c in scan.candidates if c.candidate_id not in written)
-        turn.note(SCAN, Scan(self._stop, left))
+        turn.keep_state(SCAN, Scan(self._stop, left))
         return commit
 
     def _compute(self, work: Callable[[], T]) -> Steps[T]:
@@ -137,7 +148,7 @@ class Folding:
         log, branch = self._turn.log, self._turn.branch
         if not log.has(branch.tip):
             return "its branch could not be stored"
-        if len(log.notes.get(COMMIT, ())) != self._commits:
+        if len(log.states.get(COMMIT, ())) != self._commits:
             return "another fold was committed while it ran"
         revised = any(at < self._stop for at in log.gained(branch, self._gains))
         return "the client changed a message that it had read" if revised else ""
@@ -239,7 +250,7 @@ class Folding:
         if count_tokens(text) >= turn.branch.tokens(0, self._stop):
             raise NoFold("the checkpoint is no smaller than what it replaces")
         turn.add_block("checkpoint", text, 0, self._stop)
-        turn.note(COMMIT, commit)
+        turn.keep_state(COMMIT, commit)
         return commit
 
     def _rechecked(self, record: CarrierRecord) -> dict[str, Grounding]:

@@ -11,14 +11,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from engines.actions import action_of, outcome_of, same_path
-from engines.branch import Branch
-from engines.fold.carriers import Check, CheckResult, Verdict, normal_path
-from engines.fold.deeds import EDGE_CHARACTERS, Deed, Deeds
-from engines.fold.runs import one_passed, plain
-from engines.log import Log
-from engines.message import Part
-from engines.shell import resolve
+from foldline.engines.core.branch import Branch
+from foldline.engines.core.log import Log
+from foldline.engines.core.message import Part
+from foldline.engines.fold.carriers import Check, CheckResult, Verdict, normal_path
+from foldline.engines.fold.deeds import EDGE_CHARACTERS, Deed, Deeds
+from foldline.engines.fold.runs import one_passed, plain
+from foldline.engines.toolcalls.actions import action_of, outcome_of, same_path
+from foldline.engines.toolcalls.shell import resolve
 
 WORD = re.compile(r"[A-Za-z0-9_]+")
 PATH_CHARACTERS = re.compile(r"[\w./@~+-]*")

@@ -7,20 +7,20 @@ from string import Template
 
 import msgspec
 
-from engines.actions import outcome_of
-from engines.fold.carriers import (
+from foldline.engines.core.log import Log
+from foldline.engines.core.message import count_tokens
+from foldline.engines.core.steps import Ask, RoleName
+from foldline.engines.core.turn import Turn
+from foldline.engines.fold.carriers import (
     Candidate,
     CarrierRecord,
     EvidencePackage,
     ExecutionContext,
     Obligation,
 )
-from engines.fold.checkpoint import line, within
-from engines.fold.deeds import Deeds
-from engines.log import Log
-from engines.message import count_tokens
-from engines.steps import Ask, RoleName
-from engines.turn import Turn
+from foldline.engines.fold.checkpoint import line, within
+from foldline.engines.fold.deeds import Deeds
+from foldline.engines.toolcalls.actions import outcome_of
 
 TRACKER, COMPILER = (
     Template(files(__package__).joinpath(f"{role}.txt").read_text("utf-8"))

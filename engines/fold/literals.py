@@ -6,8 +6,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from engines.fold.carriers import CarrierEdit, CarrierRecord, Check, Claim, Grounding, Verdict
-from engines.fold.grounder import Grounder, overall
+from foldline.engines.fold.carriers import (
+    CarrierEdit,
+    CarrierRecord,
+    Check,
+    Claim,
+    Grounding,
+    Verdict,
+)
+from foldline.engines.fold.grounder import Grounder, overall
 
 CHECKED_CHARACTERS = 2000
 QUOTE = re.compile(r'`([^`]+)`|"([^"]+)"|“([^”]+)”')

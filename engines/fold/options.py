@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from engines.engine import Options
+from foldline.engines.core.engine import Options
 
 SMALLEST_CHECKPOINT = 300
 

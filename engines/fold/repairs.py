@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from engines.fold.carriers import (
+from foldline.engines.fold.carriers import (
     Candidate,
     CarrierEdit,
     CarrierRecord,
@@ -14,7 +14,7 @@ from engines.fold.carriers import (
     Registry,
     TrackerOutput,
 )
-from engines.fold.checkpoint import line
+from foldline.engines.fold.checkpoint import line
 
 CANDIDATES = 12
 OBLIGATIONS = 16

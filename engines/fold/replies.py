@@ -9,11 +9,12 @@ from typing import TypeVar
 import msgspec
 import orjson
 
-from engines.actions import action_of
-from engines.message import Part
-from engines.refs import parse_ref
-from engines.steps import Answer
-from engines.summary import spoken
+from foldline.engines.core.errors import FoldlineError
+from foldline.engines.core.message import Part
+from foldline.engines.core.refs import parse_ref
+from foldline.engines.core.steps import Answer
+from foldline.engines.reduction.summary import spoken
+from foldline.engines.toolcalls.actions import action_of
 
 Shape = TypeVar("Shape", bound=msgspec.Struct)
 
@@ -31,7 +32,7 @@ TEXTS = frozenset(
 WORDS = frozenset(["value", "expected", "candidate_id", "claim_id", "obligation_id"])
 
 
-class Unusable(Exception):
+class Unusable(FoldlineError):
     """Says what is wrong with a reply, in words meant for its author."""
 
 

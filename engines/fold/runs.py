@@ -2,8 +2,8 @@
 
 import re
 
-from engines.actions import Action, Outcome
-from engines.shell import HEREDOC, SCANNED_CHARACTERS
+from foldline.engines.toolcalls.actions import Action, Outcome
+from foldline.engines.toolcalls.shell import HEREDOC, SCANNED_CHARACTERS
 
 QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 RUNNER = re.compile(

@@ -5,7 +5,11 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from engines.fold.carriers import (
+from foldline.engines.core.log import Log
+from foldline.engines.core.records import Block
+from foldline.engines.core.refs import Ref
+from foldline.engines.core.turn import Turn
+from foldline.engines.fold.carriers import (
     SUBJECT,
     Candidate,
     CarrierRecord,
@@ -15,10 +19,6 @@ from engines.fold.carriers import (
     Registry,
     Verdict,
 )
-from engines.log import Log
-from engines.records import Block
-from engines.refs import Ref
-from engines.turn import Turn
 
 ATTEMPT, SCAN, COMMIT, REQUEST = "fold.attempt", "fold.scan", "fold.commit", "fold.request"
 
@@ -106,7 +106,7 @@ def handoffs(turn: Turn) -> list[Block]:
 
 def carried(turn: Turn, root: str = "") -> Carried:
     state, drops = Carried(Registry(root=root), Registry(root=root)), handoffs(turn)
-    for _, commit in reversed(list(turn.notes(COMMIT, Commit))):
+    for _, commit in reversed(list(turn.states(COMMIT, Commit))):
         block = turn.log.blocks[commit.block]
         dropped = any(d.number > commit.blocks_read and d.start < block.stop for d in drops)
         state.add(commit, block.stop, dropped=dropped)
@@ -115,11 +115,11 @@ def carried(turn: Turn, root: str = "") -> Carried:
 
 def request_fold(turn: Turn) -> None:
     """Ask for a fold once the branch's next request has been answered."""
-    turn.note(REQUEST, None)
+    turn.keep_state(REQUEST, None)
 
 
 def requested(turn: Turn, last: FoldEvent | None) -> bool:
-    notes = turn.log.notes.get(REQUEST, [])[last.requests if last else 0 :]
+    notes = turn.log.states.get(REQUEST, [])[last.requests if last else 0 :]
     return any(turn.log.on(turn.branch, note.at) for note in notes)
 
 
@@ -185,7 +185,7 @@ class FoldStatus(Struct, frozen=True):
 def fold_status(turn: Turn) -> FoldStatus:
     """Everything that folds hold on the turn's branch."""
     state = carried(turn)
-    noted = reversed(list(turn.notes(ATTEMPT, FoldEvent)))
+    noted = reversed(list(turn.states(ATTEMPT, FoldEvent)))
     events = {(note.at, event.attempt): event for note, event in noted}
     carriers = [
         CarrierStatus(

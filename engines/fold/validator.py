@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from engines.fold.carriers import CarrierEdit, CompilerOutput, EvidencePackage, Registry
+from foldline.engines.fold.carriers import CarrierEdit, CompilerOutput, EvidencePackage, Registry
 
 RULES = {
     1: "the Compiler abstained",

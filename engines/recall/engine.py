@@ -9,21 +9,21 @@ from typing import Annotated
 
 from pydantic import AliasChoices, BeforeValidator, Field, NonNegativeInt, PositiveInt
 
-from engines.arguments import Arguments, Refusal, Words, definitions, parse, tool
-from engines.continuity.lineage import Lineage
-from engines.continuity.options import ContinuityOptions
-from engines.continuity.status import USUAL
-from engines.engine import Engine, Options, Tool
-from engines.message import Part, count_tokens
-from engines.recall.pointers import restore_pointers
-from engines.recall.reach import Reach, absence
-from engines.recall.reading import PAGE_CHARACTERS, around, find_item, originals, read
-from engines.recall.search import position_of, search, show, whereabouts
-from engines.records import Block, Entry
-from engines.refs import Ref, parse_ref
-from engines.steps import Hit, Open, Steps, open_log
-from engines.summary import excerpt
-from engines.turn import Picture, Turn
+from foldline.engines.continuity.lineage import Lineage
+from foldline.engines.continuity.options import ContinuityOptions
+from foldline.engines.continuity.status import USUAL
+from foldline.engines.core.arguments import Arguments, ToolError, Words, definitions, parse, tool
+from foldline.engines.core.engine import Engine, Options, Tool
+from foldline.engines.core.message import Part, count_tokens
+from foldline.engines.core.records import Block, Entry
+from foldline.engines.core.refs import Ref, parse_ref
+from foldline.engines.core.steps import Hit, Open, Steps, open_log
+from foldline.engines.core.turn import Picture, Turn
+from foldline.engines.recall.pointers import restore_pointers
+from foldline.engines.recall.reach import Reach, absence
+from foldline.engines.recall.retrieval import PAGE_CHARACTERS, around, find_item, originals, read
+from foldline.engines.recall.search import position_of, search, show, whereabouts
+from foldline.engines.reduction.summary import excerpt
 
 GUIDANCE = files(__package__).joinpath("guidance.txt").read_text("utf-8").strip()
 DASH = re.compile(r"[–—-]|\bto\b|\.\.")
@@ -103,13 +103,13 @@ class Recall(Engine):
         asked, own, lineage = parse(Searching, call.text), Reach.of(turn), self._lineage(turn)
         scopes = self._scopes(turn)
         if asked.scope and asked.scope not in scopes:
-            raise Refusal(
+            raise ToolError(
                 f'no scope "{excerpt(asked.scope)}" is offered. Use: {", ".join(scopes)}.'
             )
         after = float("-inf") if asked.after is None else asked.after
         before = float("inf") if asked.before is None else asked.before
         if after > before:
-            raise Refusal("after is later than before. Swap them.")
+            raise ToolError("after is later than before. Swap them.")
 
         def generation(reach: Reach, item: Entry | Block) -> str | int | None:
             position = position_of(turn, reach, item)
@@ -196,13 +196,13 @@ class Recall(Engine):
         session, _, name = text.rpartition("/")
         refs = [parse_ref(piece) for piece in DASH.split(name, 1)]
         if refs[0] is None or refs[-1] is None:
-            raise Refusal(f'"{excerpt(text)}" is not a ref such as m00012, m00012.2 or b3.')
+            raise ToolError(f'"{excerpt(text)}" is not a ref such as m00012, m00012.2 or b3.')
         reach = Reach.of(turn)
         if session and session != turn.session:
             offered = "sessions" in self._scopes(turn)
             log = (yield from open_log(Open(session))) if offered else None
             if log is None:
-                raise Refusal(f'session "{excerpt(session)}" is not one that you may read.')
+                raise ToolError(f'session "{excerpt(session)}" is not one that you may read.')
             reach = Reach(log, session=session)
         return reach, refs[0], None if refs[-1] == refs[0] else refs[-1]
 
@@ -218,7 +218,7 @@ class Recall(Engine):
         used = turn.tokens + turn.scratch.get(_round(turn), 0)
         left = turn.terms.window - used
         if left < 2 * LEAST_ROOM:
-            raise Refusal("the context is full. Go on with the task; room will be made.")
+            raise ToolError("the context is full. Go on with the task; room will be made.")
         return max((int(turn.terms.window * self._options.fill_limit) - used) // 2, LEAST_ROOM)
 
 

@@ -2,14 +2,14 @@
 
 import re
 
-from engines.actions import action_of
-from engines.message import Message, Part, count_tokens
-from engines.recall.reach import Reach, absence
-from engines.recall.reading import originals
-from engines.records import Trim
-from engines.steps import Steps
-from engines.truncation import ends
-from engines.turn import Turn
+from foldline.engines.core.message import Message, Part, count_tokens
+from foldline.engines.core.records import Trim
+from foldline.engines.core.steps import Steps
+from foldline.engines.core.turn import Turn
+from foldline.engines.recall.reach import Reach, absence
+from foldline.engines.recall.retrieval import originals
+from foldline.engines.reduction.truncation import ends
+from foldline.engines.toolcalls.actions import action_of
 
 POINTER = re.compile(
     r"unchanged since (?:your |the )?last read"

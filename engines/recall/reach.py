@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from engines.branch import Branch
-from engines.log import Log
-from engines.records import Block, Entry
-from engines.refs import Ref
-from engines.turn import Turn
+from foldline.engines.core.branch import Branch
+from foldline.engines.core.log import Log
+from foldline.engines.core.records import Block, Entry
+from foldline.engines.core.refs import Ref
+from foldline.engines.core.turn import Turn
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from engines.arguments import Refusal
-from engines.continuity.lineage import Lineage
-from engines.recall.reach import Reach, absence
-from engines.recall.reading import Item, label, originals
-from engines.records import Block
-from engines.steps import Find, Hit, Open, Steps, find, open_log
-from engines.turn import Turn
-from engines.words import locate
+from foldline.engines.continuity.lineage import Lineage
+from foldline.engines.core.arguments import ToolError
+from foldline.engines.core.records import Block
+from foldline.engines.core.steps import Find, Hit, Open, Steps, find, open_log
+from foldline.engines.core.turn import Turn
+from foldline.engines.core.words import locate
+from foldline.engines.recall.reach import Reach, absence
+from foldline.engines.recall.retrieval import Item, label, originals
 
 PREVIEW_CHARACTERS = 200
 NEARBY = 2000
@@ -49,7 +49,7 @@ def search(
     # Spare hits make up for duplicates, such as a file that was read twice.
     hits = yield from find(Find(query, 2 * limit + 1, accept, wide))
     if hits is None:
-        raise Refusal(UNAVAILABLE)
+        raise ToolError(UNAVAILABLE)
     reaches: dict[str, Reach | None] = {}
     found, seen, dropped = list[Found](), set[str](), Counter[str]()
     for hit in hits:

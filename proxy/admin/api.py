@@ -7,16 +7,16 @@ from aiohttp import web
 from msgspec.structs import asdict
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from proxy.admin import changes, figures, reading
-from proxy.admin.export import MEDIA_TYPES, export
-from proxy.admin.gate import HEADERS, Gate, json_response, number
-from proxy.admin.inspection import describe, view_items
-from proxy.admin.lookup import find_session
-from proxy.admin.metrics import exposition
-from proxy.admin.stored import opened
-from proxy.errors import Refused
-from proxy.services import Services
-from storage.store import StoreError
+from foldline.proxy.admin import changes, figures, originals
+from foldline.proxy.admin.export import MEDIA_TYPES, export
+from foldline.proxy.admin.gate import HEADERS, Gate, json_response, number
+from foldline.proxy.admin.inspection import describe, view_items
+from foldline.proxy.admin.lookup import find_session
+from foldline.proxy.admin.metrics import exposition
+from foldline.proxy.admin.stored import opened
+from foldline.proxy.errors import ProxyError
+from foldline.proxy.services import Services
+from foldline.storage.store import StoreError
 
 MOST = 10_000
 SESSION = "/admin/sessions/{session}"
@@ -43,7 +43,7 @@ async def download(services: Services, request: web.Request) -> web.StreamRespon
         await response.write(first)
         async for chunk in chunks:
             await response.write(chunk)
-    except (Refused, StoreError, ConnectionError):
+    except (ProxyError, StoreError, ConnectionError):
         # Dropping the connection is the only way left to say that the file is not whole.
         if request.transport:
             request.transport.abort()
@@ -112,19 +112,19 @@ class Api:
     async def _show(self, request: web.Request) -> web.Response:
         offset, limit = number(request, "offset", 0), number(request, "limit", figures.PAGE, MOST)
         session, ref = request.match_info["session"], request.match_info["ref"]
-        return json_response(await reading.show(self._services, session, ref, offset, limit))
+        return json_response(await originals.show(self._services, session, ref, offset, limit))
 
     async def _search(self, request: web.Request) -> web.Response:
         query, session = request.query.get("q", ""), request.query.get("session", "")
-        limit = number(request, "limit", reading.HITS, reading.MOST_HITS)
-        return json_response(await reading.search(self._services, query, session, limit))
+        limit = number(request, "limit", originals.HITS, originals.MOST_HITS)
+        return json_response(await originals.search(self._services, query, session, limit))
 
     async def _compress(self, request: web.Request) -> web.Response:
         try:
             asked = msgspec.json.decode(await request.read(), type=Compression)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             message = f'Send JSON with "from", "to" and "summary". {error}.'
-            raise Refused(400, "bad_body", message) from None
+            raise ProxyError(400, "bad_body", message) from None
         session, branch = request.match_info["session"], request.query.get("branch", "")
         return json_response(
             await changes.compress(self._services, session, branch=branch, **asdict(asked))

@@ -3,10 +3,10 @@
 from typing import get_args
 from weakref import WeakKeyDictionary
 
-from engines.branch import Branch
-from engines.message import Message, Role
-from engines.records import Revision
-from proxy.session import Session
+from foldline.engines.core.branch import Branch
+from foldline.engines.core.message import Message, Role
+from foldline.engines.core.records import Revision
+from foldline.proxy.sessions.session import Session
 
 BLANKS = {role: Message.of(b"", role, ()) for role in get_args(Role)}
 

@@ -5,16 +5,16 @@ from collections.abc import Callable
 from msgspec import Struct
 from pydantic import ValidationError
 
-from engines.acp.compress import compress_range
-from engines.arguments import Refusal, problems
-from engines.fold.state import request_fold
-from engines.turn import Turn
-from proxy.admin.lookup import find_session
-from proxy.admin.stored import opened
-from proxy.conversation import RACES
-from proxy.errors import Refused
-from proxy.services import Services
-from storage.store import Conflict
+from foldline.engines.acp.compress import compress_range
+from foldline.engines.core.arguments import ToolError, problems
+from foldline.engines.core.turn import Turn
+from foldline.engines.fold.state import request_fold
+from foldline.proxy.admin.lookup import find_session
+from foldline.proxy.admin.stored import opened
+from foldline.proxy.errors import ProxyError
+from foldline.proxy.request.agent_request import RACES
+from foldline.proxy.services import Services
+from foldline.storage.store import Conflict
 
 
 class Changed(Struct, frozen=True):
@@ -29,7 +29,7 @@ async def compress(
         try:
             return compress_range(turn, start, end, summary, topic, services.settings.acp)
         except ValidationError as error:
-            raise Refusal(f"{problems(error)}.") from None
+            raise ToolError(f"{problems(error)}.") from None
 
     return await _commit(services, wanted, branch, change, whole=True)
 
@@ -68,9 +68,9 @@ async def _commit(
                 stored.listing = await find_session(services.store, session.id)
             except Exception as error:
                 session.rewind(length)
-                if isinstance(error, Refusal):
-                    raise Refused(422, "refused", f"Nothing has changed: {error}") from None
+                if isinstance(error, ToolError):
+                    raise ProxyError(422, "refused", f"Nothing has changed: {error}") from None
                 raise
             else:
                 return Changed(session.id, result)
-    raise Refused(409, "busy", "The session keeps changing. Try again once its agent pauses.")
+    raise ProxyError(409, "busy", "The session keeps changing. Try again once its agent pauses.")

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from engines.report import Report
+from foldline.engines.economics.report import Report
 
 POINTS = 120
 MARKS = 300

@@ -7,14 +7,22 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
-from engines.records import Entry, Exchange, Head, Note, Record, Revision, Rounds
-from engines.refs import Ref
-from proxy.admin.figures import session_figures
-from proxy.admin.inspection import view_items
-from proxy.admin.stored import BATCH, opened
-from proxy.admin.wording import visible
-from proxy.errors import Refused
-from proxy.services import Services
+from foldline.engines.core.records import (
+    EngineState,
+    Entry,
+    Exchange,
+    Head,
+    PartialExchange,
+    Record,
+    Revision,
+)
+from foldline.engines.core.refs import Ref
+from foldline.proxy.admin.figures import session_figures
+from foldline.proxy.admin.inspection import view_items
+from foldline.proxy.admin.stored import BATCH, opened
+from foldline.proxy.admin.wording import visible
+from foldline.proxy.errors import ProxyError
+from foldline.proxy.services import Services
 
 MEDIA_TYPES = {"markdown": "text/markdown", "jsonl": "application/jsonl"}
 OPENING = """\
@@ -28,7 +36,7 @@ conversation; here, `foldline show {id} REF` prints the original of any ref.
 
 def export(services: Services, wanted: str, format: str, branch: str = "") -> AsyncIterator[bytes]:
     if format not in MEDIA_TYPES:
-        raise Refused(400, "bad_format", f"The format is one of: {', '.join(MEDIA_TYPES)}.")
+        raise ProxyError(400, "bad_format", f"The format is one of: {', '.join(MEDIA_TYPES)}.")
     return _jsonl(services, wanted) if format == "jsonl" else _markdown(services, wanted, branch)
 
 
@@ -74,9 +82,9 @@ def _spelled(record: Record, raws: dict[bytes, bytes]) -> dict[str, Any]:
             line |= {"ref": str(Ref("m", number)), "message": _raw(raws[record.version.content])}
         case Head():
             line["messages"] = [_raw(raws[content]) for content in record.contents]
-        case Exchange() | Rounds():
+        case Exchange() | PartialExchange():
             line["messages"] = list(map(_raw, record.messages))
-        case Note():
+        case EngineState():
             line["value"] = _raw(record.value)
     return {k: v for k, v in line.items() if k not in ("version", "chain", "contents")}
 

@@ -5,8 +5,8 @@ from typing import Any, Self
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from engines.report import Report, Totals
-from storage.store import Listing, Store
+from foldline.engines.economics.report import Report, Totals
+from foldline.storage.store import Listing, Store
 
 PAGE = 50
 EVENTS = 50

@@ -7,9 +7,9 @@ from typing import Literal
 import msgspec
 from aiohttp import web
 
-from proxy.errors import Refused
-from proxy.services import Services
-from storage.store import StoreError
+from foldline.proxy.errors import ProxyError
+from foldline.proxy.services import Services
+from foldline.storage.store import StoreError
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 Audience = Literal["anyone", "local", "admin"]
@@ -31,14 +31,14 @@ def json_response(value: object, status: int = 200) -> web.Response:
     return web.Response(body=body, status=status, content_type="application/json")
 
 
-def json_error(refused: Refused) -> web.Response:
+def json_error(refused: ProxyError) -> web.Response:
     return json_response({"error": {"code": refused.code, "message": str(refused)}}, refused.status)
 
 
 def number(request: web.Request, name: str, default: int, most: int = 10**9) -> int:
     text = request.query.get(name, str(default))
     if not (text.isascii() and text.isdigit() and len(text) < 12 and int(text) <= most):
-        raise Refused(400, "bad_parameter", f"{name} needs a whole number from 0 to {most:,}.")
+        raise ProxyError(400, "bad_parameter", f"{name} needs a whole number from 0 to {most:,}.")
     return int(text)
 
 
@@ -61,16 +61,16 @@ class Gate:
         self,
         handler: Handler,
         audience: Audience,
-        explain: Callable[[Refused], web.Response] = json_error,
+        explain: Callable[[ProxyError], web.Response] = json_error,
     ) -> Handler:
         async def guarded(request: web.Request) -> web.StreamResponse:
             try:
                 response = await self._admit(request, handler, audience)
-            except Refused as refused:
+            except ProxyError as refused:
                 response = explain(refused)
             except StoreError as error:
                 self._services.health.fault("store", str(error))
-                response = explain(Refused(503, "store_down", str(error)))
+                response = explain(ProxyError(503, "store_down", str(error)))
             if not response.prepared:
                 response.headers.update(HEADERS)
                 if response.status == 401:
@@ -92,7 +92,7 @@ class Gate:
                 "This needs the admin token, which ends the link that `foldline serve` prints. "
                 "Open that link, or send `Authorization: Bearer TOKEN`."
             )
-            raise Refused(401, "no_token", message)
+            raise ProxyError(401, "no_token", message)
         if audience != "anyone":
             await self._services.sessions.flush()
         return await handler(request)
@@ -100,7 +100,7 @@ class Gate:
     def _sign_in(self, request: web.Request) -> web.Response:
         if not self._services.access.is_admin(request.query["token"].strip()):
             message = "That is not the admin token. Open the link that `foldline serve` prints."
-            raise Refused(401, "wrong_token", message)
+            raise ProxyError(401, "wrong_token", message)
         target = request.rel_url.without_query_params("token")
         response = web.Response(status=303, headers={"Location": str(target)})
         secure = request.secure or request.headers.get("X-Forwarded-Proto") == "https"

@@ -6,19 +6,19 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from engines.continuity.lineage import MARK
-from engines.continuity.status import ContinuityStatus, continuity_status
-from engines.fold.state import FoldStatus, fold_status
-from engines.log import Log
-from engines.message import Message, count_tokens
-from engines.records import Block
-from engines.refs import Ref
-from engines.summary import excerpt
-from engines.turn import Turn
-from proxy.admin.figures import PAGE, Activity, SessionFigures, activity, session_figures
-from proxy.admin.lookup import find_session
-from proxy.admin.stored import Stored, opened
-from proxy.services import Services
+from foldline.engines.continuity.lineage import MARK
+from foldline.engines.continuity.status import ContinuityStatus, continuity_status
+from foldline.engines.core.log import Log
+from foldline.engines.core.message import Message, count_tokens
+from foldline.engines.core.records import Block
+from foldline.engines.core.refs import Ref
+from foldline.engines.core.turn import Turn
+from foldline.engines.fold.state import FoldStatus, fold_status
+from foldline.engines.reduction.summary import excerpt
+from foldline.proxy.admin.figures import PAGE, Activity, SessionFigures, activity, session_figures
+from foldline.proxy.admin.lookup import find_session
+from foldline.proxy.admin.stored import Stored, opened
+from foldline.proxy.services import Services
 
 PREVIEW = 160
 
@@ -98,7 +98,7 @@ async def _inspect(stored: Stored, turn: Turn) -> Inspection:
 
 
 def has_checkpoints(log: Log) -> bool:
-    return MARK in log.notes
+    return MARK in log.states
 
 
 async def continuity(stored: Stored, turn: Turn) -> ContinuityStatus:

@@ -2,9 +2,9 @@
 
 from difflib import get_close_matches
 
-from proxy.errors import Refused
-from proxy.sessions import session_label
-from storage.store import Listing, Store
+from foldline.proxy.errors import ProxyError
+from foldline.proxy.sessions.live import session_label
+from foldline.storage.store import Listing, Store
 
 CANDIDATES = 200
 SUGGESTED = 5
@@ -21,11 +21,11 @@ async def find_session(store: Store, wanted: str) -> Listing:
         return found[0]
     if found:
         ids = ", ".join(listing.identity.id for listing in found[:SUGGESTED])
-        raise Refused(409, "ambiguous_session", f"{wanted!r} could be several sessions: {ids}.")
+        raise ProxyError(409, "ambiguous_session", f"{wanted!r} could be several sessions: {ids}.")
     known = {listing.identity.id for listing in (*near, *await store.listings(CANDIDATES))}
     nearest = get_close_matches(wanted[:200], sorted(known), SUGGESTED, cutoff=0)
     hint = f"Nearest: {', '.join(nearest)}." if nearest else "The store holds none yet."
-    raise Refused(404, "no_session", f"No session {wanted!r}. {hint}")
+    raise ProxyError(404, "no_session", f"No session {wanted!r}. {hint}")
 
 
 async def _sharing_most(store: Store, wanted: str) -> list[Listing]:

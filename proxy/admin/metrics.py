@@ -8,9 +8,9 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from proxy.admin.figures import BASELINE
-from proxy.services import Services
-from storage.store import StoreError
+from foldline.proxy.admin.figures import BASELINE
+from foldline.proxy.services import Services
+from foldline.storage.store import StoreError
 
 
 async def exposition(services: Services) -> bytes:

@@ -7,15 +7,15 @@ from typing import Any
 from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from engines.fold.state import fold_status
-from engines.log import Log
-from proxy.admin import chart, figures, inspection, reading, wording
-from proxy.admin.api import download
-from proxy.admin.gate import Gate, number
-from proxy.admin.lookup import find_session
-from proxy.admin.stored import opened
-from proxy.errors import Refused
-from proxy.services import Services
+from foldline.engines.core.log import Log
+from foldline.engines.fold.state import fold_status
+from foldline.proxy.admin import chart, figures, inspection, originals, wording
+from foldline.proxy.admin.api import download
+from foldline.proxy.admin.gate import Gate, number
+from foldline.proxy.admin.lookup import find_session
+from foldline.proxy.admin.stored import opened
+from foldline.proxy.errors import ProxyError
+from foldline.proxy.services import Services
 
 SESSION = "/ui/sessions/{session}"
 TABS = {
@@ -32,7 +32,7 @@ class Pages:
     def __init__(self, services: Services, gate: Gate) -> None:
         self._services, self._gate, self._store = services, gate, services.store
         self._templates = Environment(
-            loader=PackageLoader("proxy.admin"),
+            loader=PackageLoader("foldline.proxy.admin"),
             autoescape=True,
             auto_reload=False,
             undefined=StrictUndefined,
@@ -72,7 +72,7 @@ class Pages:
         if not listing.tip:  # only side requests so far, and they leave no messages
             tab = "events"
         if tab not in TABS:
-            raise Refused(404, "no_tab", f"The tabs are: {', '.join(TABS)}.")
+            raise ProxyError(404, "no_tab", f"The tabs are: {', '.join(TABS)}.")
         version = (
             f'"{listing.updated}-{listing.totals.turns}-{(await self._store.stamp(id)).length}"'
         )
@@ -118,15 +118,15 @@ class Pages:
     async def _ref(self, request: web.Request) -> web.Response:
         session, ref = request.match_info["session"], request.match_info["ref"]
         offset = number(request, "offset", 0)
-        shown = await reading.show(self._services, session, ref, offset)
+        shown = await originals.show(self._services, session, ref, offset)
         return self._page("ref", shown=shown, offset=offset)
 
     async def _search(self, request: web.Request) -> web.Response:
         query, within = request.query.get("q", "").strip(), request.query.get("session", "")
-        hits = (await reading.search(self._services, query, within)).hits if query else []
+        hits = (await originals.search(self._services, query, within)).hits if query else []
         return self._page("search", query=query, within=within, hits=hits)
 
-    def _explain(self, refused: Refused) -> web.Response:
+    def _explain(self, refused: ProxyError) -> web.Response:
         response = self._page("error", refused=refused)
         response.set_status(refused.status)
         return response
@@ -137,5 +137,5 @@ class Pages:
 
 
 async def _asset(name: str, request: web.Request) -> web.Response:
-    text = files("proxy.admin").joinpath("static", name).read_text("utf-8")
+    text = files("foldline.proxy.admin").joinpath("static", name).read_text("utf-8")
     return web.Response(text=text, content_type=ASSETS[name])

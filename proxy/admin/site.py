@@ -2,11 +2,11 @@
 
 from aiohttp import web
 
-from proxy.admin.api import Api
-from proxy.admin.gate import Gate
-from proxy.admin.pages import Pages
-from proxy.errors import Refused
-from proxy.services import Services
+from foldline.proxy.admin.api import Api
+from foldline.proxy.admin.gate import Gate
+from foldline.proxy.admin.pages import Pages
+from foldline.proxy.errors import ProxyError
+from foldline.proxy.services import Services
 
 OWN_PATHS = ("/ui", "/admin", "/status", "/metrics", "/healthz", "/favicon.ico")
 
@@ -23,4 +23,4 @@ def mount(app: web.Application, services: Services) -> None:
 
 async def _unknown(request: web.Request) -> web.Response:
     message = f"foldline has no {request.method} {request.path}. Try GET /status, or /ui."
-    raise Refused(404, "no_such_path", message)
+    raise ProxyError(404, "no_such_path", message)

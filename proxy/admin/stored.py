@@ -4,20 +4,20 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-from engines.log import Log
-from engines.message import Message
-from engines.records import Block, Entry
-from engines.refs import Ref, parse_ref
-from engines.turn import Terms, Turn
-from engines.view import Viewer
-from proxy.admin.blanks import blank_branch
-from proxy.admin.lookup import find_session
-from proxy.errors import Refused
-from proxy.host import originals
-from proxy.routes import WIRES
-from proxy.services import Services
-from proxy.session import Session
-from storage.store import Listing
+from foldline.engines.core.log import Log
+from foldline.engines.core.message import Message
+from foldline.engines.core.records import Block, Entry
+from foldline.engines.core.refs import Ref, parse_ref
+from foldline.engines.core.turn import Terms, Turn
+from foldline.engines.core.view import Viewer
+from foldline.proxy.admin.blanks import blank_branch
+from foldline.proxy.admin.lookup import find_session
+from foldline.proxy.errors import ProxyError
+from foldline.proxy.http.routes import WIRES
+from foldline.proxy.request.host import originals
+from foldline.proxy.services import Services
+from foldline.proxy.sessions.session import Session
+from foldline.storage.store import Listing
 
 BATCH = 500
 
@@ -32,11 +32,13 @@ class Stored:
     def find(self, text: str) -> tuple[Ref, Entry | Block]:
         log, ref = self.session.log, parse_ref(text)
         if ref is None:
-            raise Refused(400, "bad_ref", f"{text!r} is not a ref such as m00012, m00012.2 or b3.")
+            raise ProxyError(
+                400, "bad_ref", f"{text!r} is not a ref such as m00012, m00012.2 or b3."
+            )
         found = (log.entries if ref.kind == "m" else log.blocks).get(ref.number)
         if found is None:
             held = f"messages up to {Ref('m', len(log.entries))} and {len(log.blocks)} blocks"
-            raise Refused(404, "no_ref", f"{self.session.id} has no {ref}. It has {held}.")
+            raise ProxyError(404, "no_ref", f"{self.session.id} has no {ref}. It has {held}.")
         return ref, found
 
     def tip(self, branch: str = "") -> int:
@@ -63,7 +65,7 @@ class Stored:
         missing = [content for content in contents if content not in self.ahead]
         found = await originals(self.session, missing)
         if not found.keys() >= set(missing):
-            raise Refused(404, "no_session", f"{self.session.id} has just been deleted.")
+            raise ProxyError(404, "no_session", f"{self.session.id} has just been deleted.")
         return [found.get(content) or self.ahead[content] for content in contents]
 
     async def read_ahead(self, branch: str) -> None:
@@ -82,7 +84,7 @@ class Stored:
     def _outline(self, tip: int) -> Turn:
         log, services = self.session.log, self.services
         if not tip:
-            raise Refused(404, "no_messages", f"{self.session.id} holds no messages yet.")
+            raise ProxyError(404, "no_messages", f"{self.session.id} holds no messages yet.")
         model = services.models.get("", self.listing.model, {})
         terms = Terms(
             window=model.room(None, 0),

@@ -4,10 +4,10 @@ import re
 from datetime import datetime
 from typing import NamedTuple
 
-from engines.continuity.lineage import Generation
-from engines.fold.state import ClaimStatus
-from engines.report import Report
-from proxy.admin.figures import Figures
+from foldline.engines.continuity.lineage import Generation
+from foldline.engines.economics.report import Report
+from foldline.engines.fold.state import ClaimStatus
+from foldline.proxy.admin.figures import Figures
 
 # What moves a terminal's cursor or reorders a line. Tabs and line ends are left.
 CONTROL = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")

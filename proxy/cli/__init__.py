@@ -1,5 +1,5 @@
 """The `foldline` command."""
 
-from proxy.cli.commands import app
+from foldline.proxy.cli.commands import app
 
 __all__ = ["app"]

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from proxy.cli.failures import Commands
+from foldline.proxy.cli.failures import Commands
 
 app = typer.Typer(
     cls=Commands,
@@ -86,8 +86,8 @@ def serve(
     config: Config = None,
 ) -> None:
     """Run the proxy and its dashboard."""
-    from proxy.cli.serve import serve
-    from proxy.config import load
+    from foldline.proxy.cli.serve import serve
+    from foldline.proxy.config import load
 
     flags = {"port": port, "host": host, "upstream": upstream, "db": db, "window": window}
     serve(load(config, engines=engines, profile=profile, **flags))
@@ -107,8 +107,8 @@ def run(
     config: Config = None,
 ) -> None:
     """Run an agent behind the proxy."""
-    from proxy.config import load
-    from proxy.launch.run import run
+    from foldline.proxy.config import load
+    from foldline.proxy.launch.run import run
 
     flags = {"upstream": upstream, "db": db, "window": window}
     settings = load(config, engines=engines, profile=profile, **flags)
@@ -126,17 +126,17 @@ def status(
     config: Config = None,
 ) -> None:
     """List sessions with what they saved, or describe one."""
-    from proxy.cli import status
-    from proxy.cli.printing import emit
-    from proxy.cli.store import existing, with_services, with_store
+    from foldline.proxy.cli import status
+    from foldline.proxy.cli.printing import emit
+    from foldline.proxy.cli.store import existing, with_services, with_store
 
     settings = existing(config, db)
     if session is None:
-        from proxy.admin.figures import overview
+        from foldline.proxy.admin.figures import overview
 
         emit(with_store(settings, overview, limit, offset), json, status.print_overview)
     else:
-        from proxy.admin.inspection import describe
+        from foldline.proxy.admin.inspection import describe
 
         described = with_services(settings, describe, session, branch, limit)
         emit(described.flat(), json, lambda _: status.print_session(described))
@@ -153,10 +153,10 @@ def show(
     config: Config = None,
 ) -> None:
     """Print a message, or a block and what it stands for."""
-    from proxy.admin.reading import show
-    from proxy.cli.printing import emit
-    from proxy.cli.store import existing, with_services
-    from proxy.cli.text import print_shown
+    from foldline.proxy.admin.originals import show
+    from foldline.proxy.cli.printing import emit
+    from foldline.proxy.cli.store import existing, with_services
+    from foldline.proxy.cli.text import print_shown
 
     emit(with_services(existing(config, db), show, session, ref, offset, limit), json, print_shown)
 
@@ -171,10 +171,10 @@ def search(
     config: Config = None,
 ) -> None:
     """Search every stored message and summary."""
-    from proxy.admin.reading import search
-    from proxy.cli.printing import emit
-    from proxy.cli.store import existing, with_services
-    from proxy.cli.text import print_hits
+    from foldline.proxy.admin.originals import search
+    from foldline.proxy.cli.printing import emit
+    from foldline.proxy.cli.store import existing, with_services
+    from foldline.proxy.cli.text import print_hits
 
     found = with_services(existing(config, db), search, " ".join(query), session, limit)
     emit(found, json, print_hits)
@@ -193,10 +193,10 @@ def compress(
     config: Config = None,
 ) -> None:
     """Replace a range of messages with your own summary."""
-    from proxy.admin.changes import compress
-    from proxy.cli.printing import emit
-    from proxy.cli.store import existing, with_services
-    from proxy.cli.text import print_change
+    from foldline.proxy.admin.changes import compress
+    from foldline.proxy.cli.printing import emit
+    from foldline.proxy.cli.store import existing, with_services
+    from foldline.proxy.cli.text import print_change
 
     asked = (session, start, end, summary, topic, branch)
     emit(with_services(existing(config, db), compress, *asked), json, print_change)
@@ -207,10 +207,10 @@ def fold(
     session: Session, branch: Branch = "", json: Json = False, db: Db = None, config: Config = None
 ) -> None:
     """Ask for a fold at the session's next request."""
-    from proxy.admin.changes import fold
-    from proxy.cli.printing import emit
-    from proxy.cli.store import existing, with_services
-    from proxy.cli.text import print_change
+    from foldline.proxy.admin.changes import fold
+    from foldline.proxy.cli.printing import emit
+    from foldline.proxy.cli.store import existing, with_services
+    from foldline.proxy.cli.text import print_change
 
     emit(with_services(existing(config, db), fold, session, branch), json, print_change)
 
@@ -227,8 +227,8 @@ def export(
     config: Config = None,
 ) -> None:
     """Print a session to start a new one from, or its whole log."""
-    from proxy.cli.store import existing, with_services
-    from proxy.cli.text import print_export
+    from foldline.proxy.cli.store import existing, with_services
+    from foldline.proxy.cli.text import print_export
 
     with_services(existing(config, db), print_export, session, format, branch)
 
@@ -242,10 +242,10 @@ def delete(
     config: Config = None,
 ) -> None:
     """Delete a session and all of its text."""
-    from proxy.admin.changes import delete
-    from proxy.cli.printing import emit
-    from proxy.cli.store import confirmed, existing, with_services
-    from proxy.cli.text import print_change
+    from foldline.proxy.admin.changes import delete
+    from foldline.proxy.cli.printing import emit
+    from foldline.proxy.cli.store import confirmed, existing, with_services
+    from foldline.proxy.cli.text import print_change
 
     settings = existing(config, db)
     emit(with_services(settings, delete, confirmed(settings, session, yes)), json, print_change)
@@ -273,7 +273,7 @@ def replay(
     config: Config = None,
 ) -> None:
     """Estimate the saving on recorded sessions, offline."""
-    from proxy.cli.replay import replay
-    from proxy.config import load
+    from foldline.proxy.cli.replay import replay
+    from foldline.proxy.config import load
 
     replay(load(config, db=db, window=window, profile=profile), files, model, json)

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 import typer
 
-from proxy.admin.wording import visible
+from foldline.proxy.admin.wording import visible
 
 T = TypeVar("T")
 

@@ -10,17 +10,17 @@ from msgspec import Struct
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from engines.report import Totals
-from proxy.admin.figures import BASELINE, Figures
-from proxy.admin.wording import money, short, visible
-from proxy.cli.printing import emit, say, table
-from proxy.cli.status import explain_baseline, saving
-from proxy.config import Settings
-from proxy.replay.files import read_recording
-from proxy.replay.player import Player, RecordedClock, Replayed
-from proxy.replay.recording import BadRecording
-from proxy.replay.script import Script
-from proxy.server import started
+from foldline.engines.economics.report import Totals
+from foldline.proxy.admin.figures import BASELINE, Figures
+from foldline.proxy.admin.wording import money, short, visible
+from foldline.proxy.cli.printing import emit, say, table
+from foldline.proxy.cli.status import explain_baseline, saving
+from foldline.proxy.config import Settings
+from foldline.proxy.http.server import started
+from foldline.proxy.replay.files import read_recording
+from foldline.proxy.replay.player import Player, RecordedClock, Replayed
+from foldline.proxy.replay.recording import BadRecording
+from foldline.proxy.replay.script import Script
 
 LIMITS = (
     "These are estimates: replies are as recorded, only the digest runs, and lookups that a model "

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from proxy.config import ConfigError, Settings
-from proxy.server import serving
-from proxy.services import Services
+from foldline.proxy.config import ConfigError, Settings
+from foldline.proxy.http.server import serving
+from foldline.proxy.services import Services
 
 T = TypeVar("T")
 

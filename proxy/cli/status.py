@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
-from engines.continuity.status import ContinuityStatus
-from engines.fold.state import FoldStatus
-from proxy.admin.figures import BASELINE, Figures, Overview
-from proxy.admin.wording import claim_marks, happenings, money, origin, short, size, when
-from proxy.cli.printing import heading, say, table
+from foldline.engines.continuity.status import ContinuityStatus
+from foldline.engines.fold.state import FoldStatus
+from foldline.proxy.admin.figures import BASELINE, Figures, Overview
+from foldline.proxy.admin.wording import claim_marks, happenings, money, origin, short, size, when
+from foldline.proxy.cli.printing import heading, say, table
 
 if TYPE_CHECKING:
-    from proxy.admin.inspection import Description
+    from foldline.proxy.admin.inspection import Description
 
 
 def saving(figures: Figures) -> str:

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 import typer
 
-from proxy.admin.lookup import find_session
-from proxy.config import ConfigError, Settings, load
-from storage.opening import open_store
+from foldline.proxy.admin.lookup import find_session
+from foldline.proxy.config import ConfigError, Settings, load
+from foldline.storage.opening import open_store
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ def with_store(settings: Settings, operation: Callable[..., Awaitable[T]], *give
 
 
 def with_services(settings: Settings, operation: Callable[..., Awaitable[T]], *given: object) -> T:
-    from proxy.server import started
+    from foldline.proxy.http.server import started
 
     async def run() -> T:
         async with started(settings) as services:

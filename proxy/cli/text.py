@@ -2,12 +2,12 @@
 
 import sys
 
-from proxy.admin.changes import Changed
-from proxy.admin.export import export
-from proxy.admin.reading import Hits, Shown
-from proxy.admin.wording import when
-from proxy.cli.printing import heading, say, table
-from proxy.services import Services
+from foldline.proxy.admin.changes import Changed
+from foldline.proxy.admin.export import export
+from foldline.proxy.admin.originals import Hits, Shown
+from foldline.proxy.admin.wording import when
+from foldline.proxy.cli.printing import heading, say, table
+from foldline.proxy.services import Services
 
 
 def print_shown(shown: Shown) -> None:

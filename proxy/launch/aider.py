@@ -4,9 +4,9 @@ import json
 
 import yaml
 
-from proxy.launch.files import Table, read_dotenv, read_yaml
-from proxy.launch.invocation import Invocation
-from proxy.launch.variables import VENDORS, pointed
+from foldline.proxy.launch.files import Table, read_dotenv, read_yaml
+from foldline.proxy.launch.invocation import Invocation
+from foldline.proxy.launch.variables import VENDORS, pointed
 
 
 def point(run: Invocation) -> None:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from proxy.launch.invocation import Invocation
+from foldline.proxy.launch.invocation import Invocation
 
 FROM_KEYS = ("SIGINT", "SIGQUIT", "SIGTSTP", "SIGBREAK")
 PASSED_ON = (*FROM_KEYS, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGCONT")

@@ -5,10 +5,10 @@ import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from proxy.config import merged
-from proxy.launch.files import Table, parse, read_json, table
-from proxy.launch.invocation import Invocation, LaunchError
-from proxy.routes import BUILT_IN
+from foldline.proxy.config import merged
+from foldline.proxy.http.routes import BUILT_IN
+from foldline.proxy.launch.files import Table, parse, read_json, table
+from foldline.proxy.launch.invocation import Invocation, LaunchError
 
 BASE = "ANTHROPIC_BASE_URL"
 PLATFORMS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "GATEWAY")

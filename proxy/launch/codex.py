@@ -5,10 +5,10 @@ import tomllib
 from functools import reduce
 from pathlib import Path
 
-from proxy.config import merged
-from proxy.launch.files import Table, read_json, read_toml, table
-from proxy.launch.invocation import Invocation, LaunchError
-from proxy.routes import BUILT_IN
+from foldline.proxy.config import merged
+from foldline.proxy.http.routes import BUILT_IN
+from foldline.proxy.launch.files import Table, read_json, read_toml, table
+from foldline.proxy.launch.invocation import Invocation, LaunchError
 
 SYSTEM = Path("/etc/codex/config.toml")
 LOCAL_PORTS = {"ollama": 11434, "lmstudio": 1234}

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import msgspec
 
-from engines.report import Totals
-from proxy.admin.figures import BASELINE, Figures
-from proxy.admin.wording import money
-from proxy.health import Health
-from proxy.launch.files import Table
-from proxy.launch.upstreams import look
+from foldline.engines.economics.report import Totals
+from foldline.proxy.admin.figures import BASELINE, Figures
+from foldline.proxy.admin.wording import money
+from foldline.proxy.health import Health
+from foldline.proxy.launch.files import Table
+from foldline.proxy.launch.upstreams import look
 
 NOTHING = (
     "warning: no model request arrived, so nothing was saved. If the agent did call a model, it "

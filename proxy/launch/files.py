@@ -11,7 +11,7 @@ import dotenv
 import json5
 import yaml
 
-from proxy.launch.invocation import LaunchError
+from foldline.proxy.launch.invocation import LaunchError
 
 Table = dict[str, Any]
 

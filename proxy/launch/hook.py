@@ -6,9 +6,9 @@ from pathlib import Path
 
 import json5
 
-from proxy.config import merged
-from proxy.launch.files import Table, parse, table
-from proxy.launch.invocation import Invocation, LaunchError
+from foldline.proxy.config import merged
+from foldline.proxy.launch.files import Table, parse, table
+from foldline.proxy.launch.invocation import Invocation, LaunchError
 
 CONTENT = "OPENCODE_CONFIG_CONTENT"
 # pi knows these only as its first argument, and none of them calls a model.

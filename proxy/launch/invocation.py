@@ -5,10 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from foldline.engines.core.errors import FoldlineError
+
 ANSWER_SECONDS = 60
 
 
-class LaunchError(Exception):
+class LaunchError(FoldlineError):
     pass
 
 

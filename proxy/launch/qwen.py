@@ -6,9 +6,9 @@ import sys
 from functools import reduce
 from pathlib import Path
 
-from proxy.config import merged
-from proxy.launch.files import Table, read_dotenv, read_jsonc, table
-from proxy.launch.invocation import Invocation, LaunchError
+from foldline.proxy.config import merged
+from foldline.proxy.launch.files import Table, read_dotenv, read_jsonc, table
+from foldline.proxy.launch.invocation import Invocation, LaunchError
 
 SYSTEM_VARIABLE = "QWEN_CODE_SYSTEM_SETTINGS_PATH"
 DEFAULTS_VARIABLE = "QWEN_CODE_SYSTEM_DEFAULTS_PATH"

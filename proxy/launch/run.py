@@ -10,14 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from proxy.cli.serve import run_loop
-from proxy.config import Settings
-from proxy.launch import aider, claude, codex, hook, qwen, variables
-from proxy.launch.child import supervise
-from proxy.launch.farewell import farewell
-from proxy.launch.invocation import Invocation, LaunchError
-from proxy.launch.upstreams import INHERITED, Upstreams
-from proxy.server import serving
+from foldline.proxy.cli.serve import run_loop
+from foldline.proxy.config import Settings
+from foldline.proxy.http.server import serving
+from foldline.proxy.launch import aider, claude, codex, hook, qwen, variables
+from foldline.proxy.launch.child import supervise
+from foldline.proxy.launch.farewell import farewell
+from foldline.proxy.launch.invocation import Invocation, LaunchError
+from foldline.proxy.launch.upstreams import INHERITED, Upstreams
 
 AGENTS: dict[str, Callable[[Invocation], None]] = {
     "claude": claude.point,

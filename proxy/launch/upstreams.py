@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
-from proxy.access import is_loopback
-from proxy.launch.files import Table, parse
-from proxy.launch.invocation import LaunchError
-from proxy.routes import Routes
+from foldline.proxy.http.access import is_loopback
+from foldline.proxy.http.routes import Routes
+from foldline.proxy.launch.files import Table, parse
+from foldline.proxy.launch.invocation import LaunchError
 
 # Tells a run inside this one what our URLs stand for, so that it does not depend on our proxy.
 INHERITED = "FOLDLINE_RUN_ROUTES"

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from proxy.launch.files import read_dotenv
-from proxy.launch.invocation import Invocation
-from proxy.routes import BUILT_IN
+from foldline.proxy.http.routes import BUILT_IN
+from foldline.proxy.launch.files import read_dotenv
+from foldline.proxy.launch.invocation import Invocation
 
 # For each vendor, the variables that name its URL, and what their readers use without them.
 VENDORS = (

@@ -5,8 +5,8 @@ A line holds one content block and names its parent. The system prompt and tools
 
 from collections.abc import Sequence
 
-from proxy.replay.recording import Recording, Said, time_of
-from proxy.wire.values import Json, mapping, number, objects, string
+from foldline.proxy.replay.recording import Recording, Said, time_of
+from foldline.proxy.wire.values import Json, mapping, number, objects, string
 
 USUAL_WINDOW = 200_000  # a longer one is opt-in, and the log does not say who opted
 LONG_WINDOW = 1_000_000

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from proxy.replay.recording import Recording, Said, time_of
-from proxy.wire.values import Json, mapping, number, objects, string
+from foldline.proxy.replay.recording import Recording, Said, time_of
+from foldline.proxy.wire.values import Json, mapping, number, objects, string
 
 LOCAL_ITEMS = ("ghost_snapshot", "compaction", "compaction_summary")
 

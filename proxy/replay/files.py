@@ -9,11 +9,11 @@ from io import StringIO
 from mimetypes import guess_type
 from pathlib import Path
 
-from proxy.replay.claude import is_claude, read_claude
-from proxy.replay.codex import is_codex, read_codex
-from proxy.replay.recording import BadRecording, Recording, Said, time_of
-from proxy.wire.protocol import Unreadable
-from proxy.wire.values import Json, loads, mapping, objects, string
+from foldline.proxy.replay.claude import is_claude, read_claude
+from foldline.proxy.replay.codex import is_codex, read_codex
+from foldline.proxy.replay.recording import BadRecording, Recording, Said, time_of
+from foldline.proxy.wire.protocol import Unreadable
+from foldline.proxy.wire.values import Json, loads, mapping, objects, string
 
 GZIP = b"\x1f\x8b"
 ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking")

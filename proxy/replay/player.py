@@ -8,23 +8,23 @@ from pathlib import Path
 from msgspec import Struct
 from yarl import URL
 
-from engines.message import Message, fingerprint
-from engines.prices import Usage
-from proxy.admin.figures import SessionFigures, session_figures
-from proxy.admin.lookup import find_session
-from proxy.background import settle
-from proxy.conversation import Conversation
-from proxy.inbound import Inbound
-from proxy.meter import Meter
-from proxy.placement import place
-from proxy.replay.script import Cue, Script
-from proxy.routes import Route
-from proxy.services import Services
-from proxy.session import Session
-from proxy.sessions import session_label
-from proxy.upstream import Headers
-from proxy.wire.protocol import Round
-from storage.store import Identity
+from foldline.engines.core.message import Message, fingerprint
+from foldline.engines.economics.prices import Usage
+from foldline.proxy.admin.figures import SessionFigures, session_figures
+from foldline.proxy.admin.lookup import find_session
+from foldline.proxy.http.routes import Route
+from foldline.proxy.replay.script import Cue, Script
+from foldline.proxy.request.agent_request import AgentRequest
+from foldline.proxy.request.background import settle
+from foldline.proxy.request.inbound import Inbound
+from foldline.proxy.request.meter import Meter
+from foldline.proxy.services import Services
+from foldline.proxy.sessions.live import session_label
+from foldline.proxy.sessions.placement import place
+from foldline.proxy.sessions.session import Session
+from foldline.proxy.upstream.client import Headers
+from foldline.proxy.wire.protocol import Round
+from foldline.storage.store import Identity
 
 OWNER = "replay"  # no credential hashes to this, so no agent's tools can reach a replay
 ENGINES = frozenset({"digest"})  # the others need a model
@@ -54,7 +54,7 @@ class Cache:
         self._head: tuple[str, int] | None = None
         self._view: list[Message] = []
 
-    def bill(self, conversation: Conversation, reply: list[Message]) -> Usage:
+    def bill(self, conversation: AgentRequest, reply: list[Message]) -> Usage:
         turn, cached = conversation.turn, 0
         head, view = (conversation.inbound.model.name, turn.head_tokens), turn.view.messages
         if head == self._head and not conversation.expired:
@@ -93,7 +93,7 @@ class Player:
 
     async def _turn(
         self, session: Session, cue: Cue, window: int | None, cache: Cache
-    ) -> Conversation:
+    ) -> AgentRequest:
         services, body = self._services, cue.body
         inbound = Inbound(
             route=Route(URL(), "", body.wire),

@@ -4,10 +4,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from proxy.wire.values import Json, string
+from foldline.engines.core.errors import FoldlineError
+from foldline.proxy.wire.values import Json, string
 
 
-class BadRecording(Exception):
+class BadRecording(FoldlineError):
     """The message follows the file's name, and says what the file is instead."""
 
 

@@ -6,11 +6,11 @@ from itertools import groupby, takewhile
 
 import orjson
 
-from engines.message import Message
-from proxy.replay.recording import BadRecording, Recording
-from proxy.routes import WIRES
-from proxy.wire.body import Body
-from proxy.wire.protocol import Envelope, Unreadable
+from foldline.engines.core.message import Message
+from foldline.proxy.http.routes import WIRES
+from foldline.proxy.replay.recording import BadRecording, Recording
+from foldline.proxy.wire.body import Body
+from foldline.proxy.wire.protocol import Envelope, Unreadable
 
 UNTIMED_SECONDS = 10.0  # between turns, where the recording has no times
 ROOM_FOR_TOOLS = 64

@@ -12,11 +12,11 @@ from itertools import takewhile
 import msgspec
 import orjson
 
-from engines.message import Message
-from proxy.errors import Refused
-from proxy.wire.chunks import Chunks
-from proxy.wire.protocol import Additions, Envelope, Unreadable, Wire
-from proxy.wire.values import loads
+from foldline.engines.core.message import Message
+from foldline.proxy.errors import ProxyError
+from foldline.proxy.wire.chunks import Chunks
+from foldline.proxy.wire.protocol import Additions, Envelope, Unreadable, Wire
+from foldline.proxy.wire.values import loads
 
 OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
@@ -68,7 +68,7 @@ class Body:
 
 
 def split(wire: Wire, data: Chunks, previous: Body | None, shared: int, max_messages: int) -> Body:
-    """Raises `Refused` for what no upstream would take, and `Unreadable` for what one might."""
+    """Raises `ProxyError` for what no upstream would take, and `Unreadable` for what one might."""
     messages = [*previous.envelope.leading, *previous.history] if previous else []
     spelled = previous.spelling if previous else Spelling()
     pieces, starts = spelled.pieces[: 2 * shared], spelled.starts[: 2 * shared + 1]
@@ -76,14 +76,14 @@ def split(wire: Wire, data: Chunks, previous: Body | None, shared: int, max_mess
     rest = pieces[0] + b"0" + data.between(starts[-1], len(data)) if shared else bytes(data)
     try:
         fields, spans = _outline(wire, rest)
-    except Refused:
+    except ProxyError:
         if shared:
             _outline(wire, bytes(data))  # for the position of the fault in what the client sent
         raise
     done = spans.pop(0)[1] if shared else 0
     if shared + len(spans) > max_messages:
         message = f"The request has over {max_messages:,} messages. Raise limits.messages."
-        raise Refused(413, "too_many_messages", message)
+        raise ProxyError(413, "too_many_messages", message)
     known = {message.raw: message for message in messages[shared:]}
     del messages[shared:]
     offset = len(data) - len(rest)
@@ -118,10 +118,10 @@ def _outline(wire: Wire, data: bytes) -> tuple[dict[str, bytes], list[tuple[int,
         raise Unreadable("not a JSON object") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         cause = str(error).removeprefix("JSON is malformed: ")
-        raise Refused(400, "invalid_json", f"The request body is not JSON: {cause}.") from None
+        raise ProxyError(400, "invalid_json", f"The request body is not JSON: {cause}.") from None
     except RecursionError:
         message = "The request body nests too deeply. Keep it under 500 levels."
-        raise Refused(400, "too_deep", message) from None
+        raise ProxyError(400, "too_deep", message) from None
     fields, at, spans = {}, 0, []
     for name, value in values.items():
         before = BEFORE_VALUE.match(data, at)

@@ -1,7 +1,7 @@
 """What servers say of their models."""
 
-from proxy.config import MIN_WINDOW, ModelOptions
-from proxy.wire.values import Json, mapping, number, objects
+from foldline.proxy.config import MIN_WINDOW, ModelOptions
+from foldline.proxy.wire.values import Json, mapping, number, objects
 
 WINDOWS = ("max_input_tokens", "context_window", "context_length", "max_model_len")
 PRICES = {

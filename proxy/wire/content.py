@@ -3,8 +3,14 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from engines.message import CHARACTERS_PER_TOKEN, IMAGE_TOKENS, Part, count_tokens, fingerprint
-from proxy.wire.values import Json, dumps, mapping, string
+from foldline.engines.core.message import (
+    CHARACTERS_PER_TOKEN,
+    IMAGE_TOKENS,
+    Part,
+    count_tokens,
+    fingerprint,
+)
+from foldline.proxy.wire.values import Json, dumps, mapping, string
 
 MARK = "cache_control"
 TEXTS = ("text", "input_text", "output_text")

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import orjson
 
-from engines.message import Message
-from proxy.wire.protocol import Envelope, Failure, Reply, Round, Unreadable
-from proxy.wire.sse import Event
-from proxy.wire.values import Json, load_object, loads, mapping, number, string
+from foldline.engines.core.message import Message
+from foldline.proxy.wire.protocol import Envelope, Failure, Reply, Round, Unreadable
+from foldline.proxy.wire.sse import Event
+from foldline.proxy.wire.values import Json, load_object, loads, mapping, number, string
 
 ERROR_CHARACTERS = 2000
 DONE = b"[DONE]"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from engines.message import Message
+from foldline.engines.core.message import Message
 
 
 def after_compaction(view: Sequence[Message]) -> Sequence[Message]:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from engines.message import Message
-from engines.turn import Picture
-from proxy.wire.content import IMAGES, MARK, as_items, part_of
-from proxy.wire.protocol import Wire
-from proxy.wire.values import Json, dumps, load_object, objects, without
+from foldline.engines.core.message import Message
+from foldline.engines.core.turn import Picture
+from foldline.proxy.wire.content import IMAGES, MARK, as_items, part_of
+from foldline.proxy.wire.protocol import Wire
+from foldline.proxy.wire.values import Json, dumps, load_object, objects, without
 
 NOTE = "[Context notice, not from the user] The images that you asked for, in order: {refs}."
 CACHE_MARKS = (MARK, "prompt_cache_breakpoint")

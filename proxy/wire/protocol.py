@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from engines.engine import Offer
-from engines.message import Message, Part
-from engines.prices import Usage
-from proxy.wire.sse import Event
+from foldline.engines.core.engine import Offer
+from foldline.engines.core.errors import FoldlineError
+from foldline.engines.core.message import Message, Part
+from foldline.engines.economics.prices import Usage
+from foldline.proxy.wire.sse import Event
 
 Fields = Mapping[str, bytes]  # a body's values, less the history, as the client spelled them
 
 
-class Unreadable(Exception):
+class Unreadable(FoldlineError):
     """Valid JSON that is not what the protocol describes. The upstream may still take it."""
 
 

@@ -5,12 +5,14 @@ from typing import Any
 
 import msgspec
 
+from foldline.engines.core.errors import FoldlineError
+
 KEEP_ALIVE = b": keep-alive\n\n"
 BOUNDARY = re.compile(rb"((?:\r\n|\n|\r(?!\n)){2})")
 BLANK_LINES = (b"\n\n", b"\n\r", b"\r\r")  # every boundary holds one of these
 
 
-class EventTooLarge(Exception):
+class EventTooLarge(FoldlineError):
     pass
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import orjson
 
-from proxy.wire.protocol import Fields, Unreadable
+from foldline.proxy.wire.protocol import Fields, Unreadable
 
 Json = dict[str, Any]
 T = TypeVar("T")

@@ -3,16 +3,16 @@
 import json
 from dataclasses import replace
 
-from engines.branch import Branch
-from engines.log import Log
-from engines.matching import match
-from engines.message import Part
-from engines.refs import Ref
-from engines.steps import Answer, Ask, Compute, Fetch, Find, Hit
-from engines.suite import EngineOptions, Suite
-from engines.turn import Terms, Turn
-from engines.view import Viewer
-from proxy.wire.chat import Chat
+from foldline.engines.core.branch import Branch
+from foldline.engines.core.log import Log
+from foldline.engines.core.matching import match
+from foldline.engines.core.message import Part
+from foldline.engines.core.refs import Ref
+from foldline.engines.core.steps import Answer, Ask, Compute, Fetch, Find, Hit
+from foldline.engines.core.turn import Terms, Turn
+from foldline.engines.core.view import Viewer
+from foldline.engines.suite import EngineOptions, Suite
+from foldline.proxy.wire.chat.wire import Chat
 from tests.support.agent import file_text
 
 WIRE = Chat()

@@ -9,7 +9,7 @@ from statistics import median
 
 import pytest
 
-from proxy.routes import WIRES
+from foldline.proxy.http.routes import WIRES
 from tests.external.offline import offline
 from tests.external.real_agents import WINDOW, Claude, Codex, OpenCode, Pi
 from tests.support.dialect import event

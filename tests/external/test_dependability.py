@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from bench import faults, load, replicas
 from bench.processes import foldline
-from engines.continuity.lineage import MARK
-from storage.opening import open_store
+from foldline.engines.continuity.lineage import MARK
+from foldline.storage.opening import open_store
 from tests.storage.batches import prose, say
 from tests.support.agent import Agent
 from tests.support.script import Answer, Call
@@ -67,7 +67,7 @@ def change_a_retry(evidence):
 
 def repeat_an_effect(evidence):
     for log in evidence.logs.values():
-        for note in list(log.notes.get(MARK, ())):
+        for note in list(log.states.get(MARK, ())):
             log.add(replace(note, time=note.time + 1))
 
 

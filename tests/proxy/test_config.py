@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from proxy.config import ConfigError, ModelOptions, Settings, load
-from proxy.models import Models
+from foldline.proxy.config import ConfigError, ModelOptions, Settings, load
+from foldline.proxy.upstream.models import Models
 
 EXAMPLE = Path(__file__).parents[2] / "config.example.yaml"
 

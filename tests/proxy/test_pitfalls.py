@@ -7,9 +7,9 @@ import re
 import pytest
 from aiohttp import web
 
-from engines.message import count_tokens
-from engines.prices import Prices, Usage
-from tests.proxy.test_recovery import screenshot
+from foldline.engines.core.message import count_tokens
+from foldline.engines.economics.prices import Prices, Usage
+from tests.proxy.request.test_recovery import screenshot
 from tests.support.agent import ERRORS, MARK, STATUS_ERRORS, file_text
 from tests.support.dialect import event
 from tests.support.script import Answer, Call, HttpError, Raw

@@ -3,7 +3,7 @@ import gc
 import weakref
 from contextlib import suppress
 
-from proxy.services import off_loop
+from foldline.proxy.services import off_loop
 
 
 async def test_data_of_work_that_failed_off_the_loop_is_freed_without_a_collection():

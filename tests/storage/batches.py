@@ -2,10 +2,10 @@
 
 import random
 
-from engines.message import fingerprint
-from engines.records import Notice
-from engines.refs import Ref
-from storage.store import Batch, Document, Identity
+from foldline.engines.core.message import fingerprint
+from foldline.engines.core.records import Notice
+from foldline.engines.core.refs import Ref
+from foldline.storage.store import Batch, Document, Identity
 
 
 def identity(session="s", owner="alice", **fields):

@@ -1,6 +1,6 @@
 import pytest
 
-from storage.opening import open_store
+from foldline.storage.opening import open_store
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.external)])

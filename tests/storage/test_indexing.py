@@ -4,10 +4,10 @@ from itertools import product
 
 import pytest
 
-from engines.refs import Ref
-from storage import sql_store
-from storage.database import run
-from storage.store import Batch, Document
+from foldline.engines.core.refs import Ref
+from foldline.storage.sql import sql_store
+from foldline.storage.sql.database import run
+from foldline.storage.store import Batch, Document
 from tests.storage.batches import identity, numbers, prose, say
 
 

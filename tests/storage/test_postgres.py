@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from storage.store import Stamp, StoreError
+from foldline.storage.store import Stamp, StoreError
 from tests.storage.batches import holds, numbers, prose, say
 from tests.support.postgres import PASSWORD
 

@@ -1,6 +1,6 @@
 from itertools import count
 
-from storage import sql_store
+from foldline.storage.sql import sql_store
 from tests.storage.batches import prose, say
 
 

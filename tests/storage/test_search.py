@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from engines.refs import Ref
-from storage.search import PAGE
-from storage.store import Batch, Document, Stamp
+from foldline.engines.core.refs import Ref
+from foldline.storage.search.queries import PAGE
+from foldline.storage.store import Batch, Document, Stamp
 from tests.storage.batches import identity, numbers, prose, say
 
 TEXTS = [

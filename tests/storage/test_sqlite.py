@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from storage import sql_store
-from storage.packing import pack
-from storage.sqlite_file import WAL_BYTES
-from storage.store import Stamp, StoreError
+from foldline.storage.sql import sql_store
+from foldline.storage.sql.packing import pack
+from foldline.storage.sql.sqlite_file import WAL_BYTES
+from foldline.storage.store import Stamp, StoreError
 from tests.storage.batches import holds, numbers, prose, say
 
 

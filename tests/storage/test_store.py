@@ -9,12 +9,21 @@ from time import sleep
 
 import pytest
 
-from engines.message import fingerprint
-from engines.records import Block, Cover, Entry, Exchange, Note, Plan, Trim, Version
-from engines.report import Report, Totals
-from storage import texts
-from storage.database import run
-from storage.store import Batch, Conflict, Stamp, StoreError
+from foldline.engines.core.message import fingerprint
+from foldline.engines.core.records import (
+    Block,
+    Cover,
+    EngineState,
+    Entry,
+    Exchange,
+    Plan,
+    Trim,
+    Version,
+)
+from foldline.engines.economics.report import Report, Totals
+from foldline.storage.sql import texts
+from foldline.storage.sql.database import run
+from foldline.storage.store import Batch, Conflict, Stamp, StoreError
 from tests.storage.batches import holds, identity, notice, numbers, prose, say
 
 
@@ -28,7 +37,7 @@ async def test_records_come_back_from_any_start_after_reopening(store, opened, l
         Block(1, "digest", "nul \0 and 数据", 0, 1, 1, 10, 2.0),
         Plan(1, 1, (Cover(0, 1, 1, (0,)),), (Trim(1, b"k", 0, "t"),), "rent", 2.0),
         Exchange(1, 1, (b"\xff",)),
-        Note("fold", 1, 2.0, b"{}"),
+        EngineState("fold", 1, 2.0, b"{}"),
     ]
     assert await store.stamp("s") == Stamp()
     await store.append(Batch(identity(), Stamp(), 2.0, records[:3]))
@@ -79,8 +88,8 @@ async def test_racing_stores_have_one_winner_each_time(opened, location):
 
 WRITER = """
 import asyncio, sys
-from storage.opening import open_store
-from storage.store import Conflict
+from foldline.storage.opening import open_store
+from foldline.storage.store import Conflict
 from tests.storage.batches import prose, say
 
 async def main():

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from storage.trees import document_tree, original_tree
+from foldline.storage.sql.trees import document_tree, original_tree
 from tests.storage.batches import prose
 
 RUNS = st.tuples(

@@ -5,10 +5,10 @@ from itertools import chain
 
 from hypothesis import strategies as st
 
-from proxy.wire.chat import Chat
-from proxy.wire.messages import Messages
-from proxy.wire.responses import Responses
-from proxy.wire.sse import Framer
+from foldline.proxy.wire.chat.wire import Chat
+from foldline.proxy.wire.messages.wire import Messages
+from foldline.proxy.wire.responses.wire import Responses
+from foldline.proxy.wire.sse import Framer
 from tests.support.dialect import dumps
 from tests.support.script import Request
 from tests.support.upstream import MODEL, Upstream

@@ -31,8 +31,8 @@ class RunningProxy:
 
     async def start(self):
         # Imported here, so that tests of the pure parts do not depend on the server.
-        from proxy.config import Settings
-        from proxy.server import serving
+        from foldline.proxy.config import Settings
+        from foldline.proxy.http.server import serving
 
         self.server = await self._stack.enter_async_context(serving(Settings(**self.settings)))
         self.url, self._lasting = self.server.url, set(self.server.tasks)

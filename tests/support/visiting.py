@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from yarl import URL
 
 from bench import roles
-from proxy.cli import app
+from foldline.proxy.cli import app
 from tests.engines.fold.session import claim
 from tests.support.script import Answer, Call
 

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engines.acp.engine import AcpOptions, compress_range
-from engines.acp.ranges import Layout
-from engines.arguments import Refusal
-from engines.view import unpaired
+from foldline.engines.acp.engine import AcpOptions, compress_range
+from foldline.engines.acp.ranges import Layout
+from foldline.engines.core.arguments import ToolError
+from foldline.engines.core.view import unpaired
 from tests.engines.desk import IMAGE, SUMMARY, Desk
 
 RANGE = {"startId": "m00002", "endId": "m00007", "summary": SUMMARY}
@@ -169,7 +169,7 @@ def test_a_digest_is_left_in_force_and_later_carries_the_summary():
 @pytest.mark.parametrize("flags", [{"side": True}, {"durable": False}])
 def test_nothing_is_compressed_that_could_not_be_stored(desk, flags):
     desk.before(**flags)
-    with pytest.raises(Refusal):
+    with pytest.raises(ToolError):
         compress_range(desk.turn, "m2", "m7", SUMMARY)
     assert not desk.log.records[41:]
 

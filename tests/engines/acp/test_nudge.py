@@ -3,8 +3,8 @@ import re
 import pytest
 from pydantic import ValidationError
 
-from engines.acp.engine import AcpOptions
-from engines.steps import Answer
+from foldline.engines.acp.engine import AcpOptions
+from foldline.engines.core.steps import Answer
 from tests.engines.desk import SUMMARY, Desk
 
 TEN_THOUSAND = 38_000  # characters

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from engines.continuity.engine import ContinuityOptions, continuity_status
-from engines.steps import Answer
+from foldline.engines.continuity.engine import ContinuityOptions, continuity_status
+from foldline.engines.core.steps import Answer
 from tests.engines.desk import SUMMARY, WIRE, Desk
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from engines.digest import draft, engine
+from foldline.engines.digest import draft, engine
 from tests.engines.desk import Desk
 from tests.engines.digest.test_engine import DIGEST, cover_with, newest, request, user
 

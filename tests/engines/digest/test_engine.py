@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engines.digest.engine import Digest, DigestOptions
-from engines.scheduler import Scheduler
-from engines.view import unpaired
+from foldline.engines.core.view import unpaired
+from foldline.engines.digest.engine import Digest, DigestOptions
+from foldline.engines.economics.scheduler import Scheduler
 from tests.engines.desk import IMAGE, WIRE, Desk
 
 DIGEST = Digest(Scheduler(), DigestOptions())

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from engines.digest.engine import Digest, DigestOptions
-from engines.scheduler import Scheduler
+from foldline.engines.digest.engine import Digest, DigestOptions
+from foldline.engines.economics.scheduler import Scheduler
 from tests.engines.desk import IMAGE, Desk
 
 SOURCE = "".join(f"def step_{n}(order):\n    return order.total * {n}\n\n" for n in range(12))

@@ -4,17 +4,17 @@ import json
 import re
 from types import SimpleNamespace
 
-from engines.branch import Branch
-from engines.fold.deeds import Deeds
-from engines.fold.engine import Fold, FoldOptions
-from engines.fold.grounder import Grounder
-from engines.fold.state import fold_status, request_fold
-from engines.log import Log
-from engines.matching import follow, match
-from engines.steps import Answer, Compute
-from engines.turn import Terms, Turn
-from engines.view import Viewer
-from proxy.wire.chat import Chat
+from foldline.engines.core.branch import Branch
+from foldline.engines.core.log import Log
+from foldline.engines.core.matching import follow, match
+from foldline.engines.core.steps import Answer, Compute
+from foldline.engines.core.turn import Terms, Turn
+from foldline.engines.core.view import Viewer
+from foldline.engines.fold.deeds import Deeds
+from foldline.engines.fold.engine import Fold, FoldOptions
+from foldline.engines.fold.grounder import Grounder
+from foldline.engines.fold.state import fold_status, request_fold
+from foldline.proxy.wire.chat.wire import Chat
 
 WIRE = Chat()
 

@@ -2,8 +2,8 @@ from itertools import pairwise
 
 import pytest
 
-from engines.fold.state import request_fold, urgent
-from engines.steps import Answer
+from foldline.engines.core.steps import Answer
+from foldline.engines.fold.state import request_fold, urgent
 from tests.engines.fold.session import WIRE, Session, diligent
 
 

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engines.fold.state import fold_status, request_fold
-from engines.log import Log
-from engines.message import count_tokens
-from engines.records import Note
-from engines.steps import Answer
+from foldline.engines.core.log import Log
+from foldline.engines.core.message import count_tokens
+from foldline.engines.core.records import EngineState
+from foldline.engines.core.steps import Answer
+from foldline.engines.fold.state import fold_status, request_fold
 from tests.engines.fold.session import WIRE, Session, claim, compiled, tracked
 
 UPDATE = {"carrier_id": "information_product:cause", "base_version": 1}
@@ -253,7 +253,7 @@ def test_the_checkpoint_and_what_is_stored_level_off(window, budget):
         reply = compiled(subject=f"topic {number}", summary="word " * 150, context=owing(number))
         assert session.fold(tracked(used), reply).outcome == "committed"
         stored.append(
-            sum(len(r.value) for r in session.log.records[length:] if isinstance(r, Note))
+            sum(len(r.value) for r in session.log.records[length:] if isinstance(r, EngineState))
         )
         assert count_tokens(session.checkpoint.text) <= budget
         assert f"- topic {number} " in session.checkpoint.text

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from engines.fold.carriers import Check, Claim
-from engines.fold.literals import ground_claim
+from foldline.engines.fold.carriers import Check, Claim
+from foldline.engines.fold.literals import ground_claim
 from tests.engines.fold.session import WIRE, Session
 
 IMAGE = [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}]

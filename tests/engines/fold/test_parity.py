@@ -6,14 +6,14 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from engines.fold.carriers import (
+from foldline.engines.fold.carriers import (
     CarrierEdit,
     CarrierRecord,
     CompilerOutput,
     EvidencePackage,
     Registry,
 )
-from engines.fold.validator import Problem, validate
+from foldline.engines.fold.validator import Problem, validate
 
 pytestmark = pytest.mark.external
 PARITY = Path(__file__).resolve().parents[4] / "shared" / "parity"

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from engines.fold.carriers import CompilerOutput, TrackerOutput
-from engines.fold.replies import Unusable, read_reply
-from engines.steps import Answer
+from foldline.engines.core.steps import Answer
+from foldline.engines.fold.carriers import CompilerOutput, TrackerOutput
+from foldline.engines.fold.replies import Unusable, read_reply
 from tests.engines.fold.session import claim, compiled, tracked
 
 REPLY, DRAFT = json.dumps(tracked(3)), json.dumps(tracked(9))

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engines.recall.search import preview
+from foldline.engines.recall.search import preview
 from tests.engines.desk import SUMMARY, WIRE, Desk
 
 POINTER = "File unchanged since last read. Refer to that instead of re-reading."

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from storage.store import StoreError
+from foldline.storage.store import StoreError
 from tests.support.visiting import (
     HOSTILE,
     SUMMARY,

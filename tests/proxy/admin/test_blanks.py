@@ -3,12 +3,12 @@ from itertools import accumulate
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engines.matching import match
-from engines.records import Revision, Version
-from proxy.admin.blanks import blank_branch
-from proxy.session import Session
-from proxy.wire.chat import Chat
-from storage.store import Identity
+from foldline.engines.core.matching import match
+from foldline.engines.core.records import Revision, Version
+from foldline.proxy.admin.blanks import blank_branch
+from foldline.proxy.sessions.session import Session
+from foldline.proxy.wire.chat.wire import Chat
+from foldline.storage.store import Identity
 
 STEPS = st.tuples(st.sampled_from(["send", "send", "revise", "rewind"]), st.integers(0, 50))
 

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engines.report import Report, Totals
-from proxy.admin.chart import chart
-from proxy.admin.figures import Figures
-from proxy.admin.wording import money, short, visible
+from foldline.engines.economics.report import Report, Totals
+from foldline.proxy.admin.chart import chart
+from foldline.proxy.admin.figures import Figures
+from foldline.proxy.admin.wording import money, short, visible
 
 
 @given(st.text(st.characters(max_codepoint=0x2100)))

@@ -11,8 +11,8 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from proxy.cli import app
-from proxy.session import Session
+from foldline.proxy.cli import app
+from foldline.proxy.sessions.session import Session
 from tests.support.visiting import (
     HOSTILE,
     SUMMARY,

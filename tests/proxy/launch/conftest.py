@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from proxy.launch import claude, codex, qwen
-from proxy.launch.invocation import Invocation
+from foldline.proxy.launch import claude, codex, qwen
+from foldline.proxy.launch.invocation import Invocation
 
 
 @pytest.fixture

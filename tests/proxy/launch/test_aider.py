@@ -1,6 +1,6 @@
 import json
 
-from proxy.launch.aider import point
+from foldline.proxy.launch.aider import point
 
 
 def test_a_dotenv_file_outranks_the_environment_and_is_outranked_in_turn(invocation, save):

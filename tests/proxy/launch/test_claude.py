@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from proxy.launch.claude import BASE, point
-from proxy.launch.invocation import LaunchError
+from foldline.proxy.launch.claude import BASE, point
+from foldline.proxy.launch.invocation import LaunchError
 
 
 def based(url):

@@ -1,7 +1,7 @@
 import pytest
 
-from proxy.launch.codex import point
-from proxy.launch.invocation import LaunchError
+from foldline.proxy.launch.codex import point
+from foldline.proxy.launch.invocation import LaunchError
 
 OPENAI = 'openai_base_url="via https://api.openai.com/v1"'
 CHATGPT = 'openai_base_url="via https://chatgpt.com/backend-api/codex"'

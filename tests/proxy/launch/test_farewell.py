@@ -2,9 +2,9 @@ import time
 
 import pytest
 
-from engines.report import Totals
-from proxy.health import Health
-from proxy.launch.farewell import farewell
+from foldline.engines.economics.report import Totals
+from foldline.proxy.health import Health
+from foldline.proxy.launch.farewell import farewell
 
 
 @pytest.mark.parametrize(

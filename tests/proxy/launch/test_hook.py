@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from proxy.launch.hook import CONTENT, point_opencode, point_pi
-from proxy.launch.invocation import LaunchError
+from foldline.proxy.launch.hook import CONTENT, point_opencode, point_pi
+from foldline.proxy.launch.invocation import LaunchError
 
 
 def test_pi_gets_the_hook_except_for_its_own_subcommands(invocation):

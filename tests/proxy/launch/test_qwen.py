@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from proxy.launch.invocation import LaunchError
-from proxy.launch.qwen import SYSTEM_VARIABLE, point
+from foldline.proxy.launch.invocation import LaunchError
+from foldline.proxy.launch.qwen import SYSTEM_VARIABLE, point
 
 SETTINGS = """{
   // a comment

@@ -1,9 +1,9 @@
 import aiohttp
 import pytest
 
-from proxy.launch.invocation import LaunchError
-from proxy.launch.upstreams import INHERITED, Upstreams
-from proxy.routes import BUILT_IN, Routes
+from foldline.proxy.http.routes import BUILT_IN, Routes
+from foldline.proxy.launch.invocation import LaunchError
+from foldline.proxy.launch.upstreams import INHERITED, Upstreams
 
 PROXY = "http://proxy.invalid"
 

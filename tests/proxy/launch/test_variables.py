@@ -1,4 +1,4 @@
-from proxy.launch.variables import point
+from foldline.proxy.launch.variables import point
 
 
 def test_unset_variables_lead_to_their_own_vendors(invocation):

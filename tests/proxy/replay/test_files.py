@@ -3,9 +3,9 @@ import json
 
 import pytest
 
-from proxy.replay.files import read_recording
-from proxy.replay.recording import BadRecording
-from proxy.replay.script import Script
+from foldline.proxy.replay.files import read_recording
+from foldline.proxy.replay.recording import BadRecording
+from foldline.proxy.replay.script import Script
 
 CHAT = [{"role": "user", "content": "héllo"}, {"role": "assistant", "content": "hi"}]
 

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.errors import Refused
-from proxy.wire.body import Splicer, split
-from proxy.wire.chat import Chat
-from proxy.wire.chunks import Chunks
-from proxy.wire.protocol import Additions, Unreadable
+from foldline.proxy.errors import ProxyError
+from foldline.proxy.wire.body import Splicer, split
+from foldline.proxy.wire.chat.wire import Chat
+from foldline.proxy.wire.chunks import Chunks
+from foldline.proxy.wire.protocol import Additions, Unreadable
 
 CHAT = Chat()
 texts = st.text(max_size=12) | st.sampled_from(['"messages":[', "]}", "\\", "\ud83d", "\\ud83d"])
@@ -66,7 +66,7 @@ def test_a_damaged_body_is_refused_or_passed_on_and_never_misread(damage):
         data = data[:at] + added + data[at + removed :]
     try:
         body = read(data, previous)
-    except (Refused, Unreadable):
+    except (ProxyError, Unreadable):
         return
     assert [json.loads(m.raw) for m in body.history] == json.loads(data)["messages"]
 
@@ -91,7 +91,7 @@ def test_only_new_messages_are_described():
     ids=["cut", "empty", "deep", "many"],
 )
 def test_what_no_upstream_takes_is_refused(data, code):
-    with pytest.raises(Refused) as refused:
+    with pytest.raises(ProxyError) as refused:
         read(data)
     assert refused.value.code == code
 

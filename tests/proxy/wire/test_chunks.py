@@ -3,7 +3,7 @@ from itertools import accumulate, takewhile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.wire.chunks import Chunks
+from foldline.proxy.wire.chunks import Chunks
 
 runs = st.lists(st.sampled_from([b"", b"a", b"aa", b"aaaaa", b"ab"]))
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engines.engine import Offer
-from proxy.wire.protocol import Additions, Unreadable
+from foldline.engines.core.engine import Offer
+from foldline.proxy.wire.protocol import Additions, Unreadable
 from tests.support.dialect import dumps
 from tests.support.rounds import WIRES, damaged, envelope
 from tests.support.script import PROTOCOLS

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.wire.protocol import Failure, Unreadable
+from foldline.proxy.wire.protocol import Failure, Unreadable
 from tests.support.agent import ERRORS, Agent
 from tests.support.dialect import dumps, event
 from tests.support.rounds import OURS, WIRES, damaged, new_reply, play, spoken, values_in

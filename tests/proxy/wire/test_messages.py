@@ -4,7 +4,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from proxy.wire.protocol import Additions
+from foldline.proxy.wire.protocol import Additions
 from tests.support.dialect import dumps
 from tests.support.mock_messages import MockMessages
 from tests.support.rounds import WIRES, envelope

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from engines.engine import Offer
-from proxy.wire.protocol import Additions, Unreadable
+from foldline.engines.core.engine import Offer
+from foldline.proxy.wire.protocol import Additions, Unreadable
 from tests.support.dialect import dumps
 from tests.support.rounds import WIRES, envelope
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openai._streaming import SSEDecoder
 
-from proxy.wire.sse import EventTooLarge, Framer
+from foldline.proxy.wire.sse import EventTooLarge, Framer
 
 LINES = st.sampled_from(["data: {}", "data:é文", "data:  x", ": note", "event: e", "id: 1", "", ""])
 ENDS = st.sampled_from(["\n", "\r\n", "\r"])

@@ -10,7 +10,7 @@ import anthropic
 import openai
 import pytest
 
-from proxy.wire.messages import BINDING_BETA
+from foldline.proxy.wire.messages.wire import BINDING_BETA
 from tests.support.agent import ERRORS, MARK, Agent, file_text
 from tests.support.rounds import spoken
 from tests.support.script import Answer, Call, HttpError, Raw

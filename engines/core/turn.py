@@ -1,0 +1,173 @@
+"""One request as engines see it, and the changes that they can make to its log."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from foldline.engines.core.branch import Branch
+from foldline.engines.core.log import Log
+from foldline.engines.core.message import Message, Part
+from foldline.engines.core.records import Block, BlockKind, Cover, EngineState, Notice, Plan, Trim
+from foldline.engines.core.view import View, Viewer
+from foldline.engines.economics.prices import Prices
+
+T = TypeVar("T")
+
+ASSUMED_WINDOW = 200_000
+
+
+class Gauge(Struct, frozen=True, gc=False):
+    """Turns estimates into the upstream's tokens, by what it last reported."""
+
+    estimated: int = 0
+    reported: int = 0
+
+    def tokens(self, estimate: int) -> int:
+        if estimate >= self.estimated:
+            return self.reported + estimate - self.estimated
+        return estimate * self.reported // self.estimated
+
+    def estimate(self, tokens: int) -> int:
+        if tokens >= self.reported:
+            return self.estimated + tokens - self.reported
+        return tokens * self.estimated // max(self.reported, 1)
+
+
+@dataclass(slots=True)
+class Terms:
+    """What the model, the provider and the client's request allow."""
+
+    window: int = ASSUMED_WINDOW  # input tokens that fit, after room for the reply
+    window_known: bool = False
+    prices: Prices = field(default_factory=Prices)
+    cache_cold: bool = False  # the provider's cache has expired, or it has none
+    gauge: Gauge = field(default_factory=Gauge)
+    system_tokens: int = 0
+    tool_tokens: int = 0  # the client's own schemas
+    offer_tokens: int = 0  # the proxy's tools and guidance, once they are offered
+    takes_tools: bool = True  # whether the proxy may add tools to this client's
+    tool_names: Mapping[str, str] = field(default_factory=dict)  # ours, where the client's clash
+    engines: frozenset[str] = frozenset()
+
+
+class Picture(NamedTuple):
+    """An image that a tool has retrieved."""
+
+    ref: str
+    original: Message
+    part: Part
+
+
+@dataclass(slots=True)
+class Turn:
+    log: Log
+    branch: Branch
+    viewer: Viewer
+    terms: Terms
+    now: float
+    session: str = ""
+    repeated: bool = False  # this history has been sent before, so its view should not change
+    side: bool = False  # a title, approval or compaction request: its log is thrown away
+    durable: bool = True  # False while the store is down: rewrite only to fit, and give no refs
+    mixed: bool = False  # the running tool shares its round with calls that the client will answer
+    rounds: list[Message] = field(default_factory=list)  # this request's, not yet in the log
+    pictures: list[Picture] = field(default_factory=list)  # to follow the round's results
+    memo: dict[str, object] = field(default_factory=dict)  # caches, handed from turn to turn
+    scratch: dict[str, int] = field(default_factory=dict)  # counters for this request alone
+    _view: tuple[tuple[int, int], Branch, View] | None = None
+
+    @property
+    def view(self) -> View:
+        log, made = self.log, self._view
+        state = (log.decided, len(log.gains))  # no other record changes the view of a given branch
+        if made is None or made[0] != state or made[1] is not self.branch:
+            view = self.viewer.view(log, self.branch, log.plan(self.branch))
+            made = self._view = (state, self.branch, view)
+        return made[2]
+
+    @property
+    def head_tokens(self) -> int:
+        return self.terms.system_tokens + self.terms.tool_tokens + self.terms.offer_tokens
+
+    @property
+    def estimate(self) -> int:
+        """The outgoing request, in the same units as `Message.tokens`."""
+        rounds = sum([sent.tokens for sent in self.rounds]) if self.rounds else 0
+        return self.head_tokens + self.view.tokens + rounds
+
+    @property
+    def tokens(self) -> int:
+        """The outgoing request, as the upstream will count it."""
+        return self.terms.gauge.tokens(self.estimate)
+
+    def tool_name(self, name: str) -> str:
+        return self.terms.tool_names.get(name, name)
+
+    @property
+    def next_block(self) -> int:
+        return len(self.log.blocks) + 1
+
+    def add_block(
+        self,
+        kind: BlockKind,
+        text: str,
+        start: int,
+        stop: int,
+        *,
+        topic: str = "",
+        tier: int = 1,
+        children: Iterable[int] = (),
+    ) -> Block:
+        read, replaced = self.branch.tip.number, self.branch.tokens(start, stop)
+        block = Block(
+            self.next_block, kind, text, start, stop, read, replaced, self.now, topic, tier,
+            tuple(children),
+        )  # fmt: skip
+        self.log.add(block)
+        return block
+
+    def cover(self, block: Block, keep: Iterable[int] = ()) -> Cover:
+        """Use a block in a plan. The units of `keep`, and pinned ones, are still sent."""
+        span = range(block.start, block.stop)
+        messages = self.branch.messages
+        wanted = [*(at for at in keep if at in span), *(at for at in span if messages[at].pinned)]
+        units = (range(self.branch.unit_start(at), self.branch.unit_stop(at)) for at in wanted)
+        kept = tuple(sorted({at for unit in units for at in unit}))
+        return Cover(block.start, block.stop, block.number, kept)
+
+    def rewrite(
+        self, reason: str, covers: Iterable[Cover] | None = None, trims: Iterable[Trim] = ()
+    ) -> Plan:
+        """Make a plan of these covers (or those in force) and these trims beside those in force."""
+        view = self.view
+        chosen = sorted(view.covers if covers is None else covers, key=lambda cover: cover.start)
+        earlier = view.plan.trims if view.plan else ()
+        newest = {(trim.entry, trim.part): trim for trim in (*earlier, *trims)}
+        probe = View(covers=chosen)
+        shown = (t for t in newest.values() if not probe.cover(self.log.entries[t.entry].position))
+        number, at = len(self.log.plans) + 1, self.branch.tip.number
+        plan = Plan(number, at, tuple(chosen), tuple(shown), reason, self.now)
+        self.log.add(plan)
+        return plan
+
+    def notify(self, kind: str, text: str) -> None:
+        """Put a user message after the newest entry, until the next rewrite."""
+        self.log.add(Notice(self.branch.tip.number, self.view.plan_number, kind, text))
+
+    def keep_state(self, kind: str, value: object) -> None:
+        """Keep an engine's state, for this branch and those that grow from it."""
+        self.log.add(
+            EngineState(kind, self.branch.tip.number, self.now, msgspec.json.encode(value))
+        )
+
+    def states(self, kind: str, shape: type[T]) -> Iterator[tuple[EngineState, T]]:
+        """This branch's states of one kind with their values, newest first."""
+        for note in reversed(self.log.states.get(kind, ())):
+            if self.log.on(self.branch, note.at):
+                yield note, msgspec.json.decode(note.value, type=shape)
+
+    def latest(self, kind: str, shape: type[T]) -> T | None:
+        return next((value for _, value in self.states(kind, shape)), None)

@@ -1,0 +1,1 @@
+"""What a view costs, when a rewrite pays, and what it saved."""

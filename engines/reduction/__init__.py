@@ -1,0 +1,1 @@
+"""Ways to shorten a view that several engines share."""

@@ -1,0 +1,1 @@
+"""What a tool call did, whichever agent made it."""

@@ -1,0 +1,107 @@
+"""Putting the parts together, listening, and stopping cleanly."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from aiohttp import web
+
+from foldline.engines.suite import Suite
+from foldline.proxy.admin.site import mount
+from foldline.proxy.config import Settings
+from foldline.proxy.health import Health
+from foldline.proxy.http.access import Access
+from foldline.proxy.http.relay import Relay
+from foldline.proxy.http.routes import Routes
+from foldline.proxy.services import Services
+from foldline.proxy.sessions.live import Sessions
+from foldline.proxy.upstream.client import Upstream
+from foldline.proxy.upstream.models import Models
+from foldline.proxy.upstream.roles import Roles
+from foldline.storage.opening import open_store
+from foldline.storage.store import StoreError
+
+RETENTION_SECONDS = 3600
+READ_BUFFER = 4 << 20
+
+
+@asynccontextmanager
+async def started(
+    settings: Settings, clock: Callable[[], float] = time.time
+) -> AsyncIterator[Services]:
+    """Everything but the listening socket. Raises `StoreError` if the store cannot be opened."""
+    async with AsyncExitStack() as stack:
+        store = await open_store(settings.db)
+        stack.push_async_callback(store.close)
+        upstream = Upstream(settings.limits)
+        stack.push_async_callback(upstream.close)
+        health, models = Health(clock), Models(settings, clock)
+        services = Services(
+            settings,
+            clock,
+            store,
+            await Access.open(settings, store),
+            health,
+            Sessions(store, health, int(settings.limits.memory_mb * 1e6), clock),
+            Suite(settings),
+            Routes(settings.upstream, settings.upstreams),
+            upstream,
+            models,
+            Roles(settings.roles, upstream, models, clock),
+        )
+        stack.push_async_callback(_stop, services)
+        services.spawn(services.sessions.trail())
+        yield services
+
+
+@asynccontextmanager
+async def serving(
+    settings: Settings, clock: Callable[[], float] = time.time
+) -> AsyncIterator[Services]:
+    """Leaving the block lets open streams finish, then stores what trails."""
+    async with started(settings, clock) as services:
+        app = web.Application()
+        mount(app, services)
+        app.router.add_route("*", "/{path:.*}", Relay(services).handle)
+        runner = web.AppRunner(
+            app,
+            access_log=None,
+            handler_cancellation=True,
+            shutdown_timeout=settings.limits.drain_seconds,
+            read_bufsize=READ_BUFFER,
+            max_field_size=65_536,
+        )
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, settings.host, settings.port, backlog=1024).start()
+            host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+            host = f"[{host}]" if ":" in host else host
+            services.url = f"http://{host}:{runner.addresses[0][1]}"
+            if settings.retention.days or settings.retention.size_mb:
+                services.spawn(_retain(services))
+            yield services
+        finally:
+            await runner.cleanup()
+
+
+async def _stop(services: Services) -> None:
+    await asyncio.sleep(0)  # the last replies are logged by tasks that are about to run
+    while services.tasks:
+        for task in services.tasks:
+            task.cancel()
+        await asyncio.wait(services.tasks)
+        await asyncio.sleep(0)
+    await services.sessions.flush()
+
+
+async def _retain(services: Services) -> None:
+    days, size = services.settings.retention.days, services.settings.retention.size_mb
+    while True:
+        before = services.clock() - days * 86_400 if days else None
+        try:
+            for session in await services.store.prune(before, int(size * 1e6) if size else None):
+                services.sessions.forget(session)
+        except StoreError as error:
+            services.health.fault("store", str(error))
+        await asyncio.sleep(RETENTION_SECONDS)

@@ -1,0 +1,1 @@
+"""The sessions in memory, kept level with the store."""

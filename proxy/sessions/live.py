@@ -1,0 +1,260 @@
+"""Which session a request belongs to, and which sessions stay in memory."""
+
+import asyncio
+import re
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from itertools import compress, islice, takewhile
+from typing import Literal
+
+from foldline.engines.core.matching import distinctive, presents_whole
+from foldline.engines.core.message import Message, fingerprint
+from foldline.engines.economics.report import Report
+from foldline.proxy.health import Health
+from foldline.proxy.sessions.branch_cache import BranchCache
+from foldline.proxy.sessions.session import Caller, Session
+from foldline.proxy.wire.body import Body
+from foldline.proxy.wire.chunks import Chunks
+from foldline.storage.store import Conflict, Identity, Store, StoreError
+
+TRAIL_SECONDS = 0.1
+RETRY_SECONDS = 0.5
+IDLE_SECONDS = 3600
+MARKED_REPLIES = 8
+CANDIDATES = 4
+RECENT_SESSIONS = 256
+
+
+@lru_cache(maxsize=1024)
+def session_label(name: str) -> str:
+    """How the id of a session starts: the client's name for it, made safe for a URL or a shell."""
+    return re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII).strip(".-")[:80] or "s"
+
+
+def reply_mark(before: Message, reply: Message) -> bytes:
+    """Finds a session again by a reply that the proxy relayed in it."""
+    return fingerprint(before.key + reply.key)
+
+
+class Sessions:
+    def __init__(
+        self, store: Store, health: Health, max_bytes: int, clock: Callable[[], float]
+    ) -> None:
+        self.store = store
+        self._health, self._max_bytes, self._clock = health, max_bytes, clock
+        self._live: OrderedDict[str, Session] = OrderedDict()  # least recently used first
+        self._aliases: dict[str, str] = {}
+        self._recent: dict[Caller, OrderedDict[str, Session]] = {}
+        self._dirty: OrderedDict[str, Session] = OrderedDict()
+        self._wake = asyncio.Event()
+        self._sizes: dict[str, int] = {}
+        self.bytes = 0
+
+    def __len__(self) -> int:
+        return len(self._live)
+
+    def previous(self, caller: Caller, data: Chunks) -> BranchCache | None:
+        """The thread whose last body is likeliest to spare us reading this one."""
+        sessions = self._recent.get(caller) or OrderedDict()
+        newest = None
+        for session in reversed(sessions.values()):
+            for thread in reversed(session.threads):
+                if len(sessions) == len(session.threads) == 1 or thread.body.resembles(data):
+                    return thread
+                newest = newest or thread
+        return newest
+
+    async def find(self, caller: Caller, body: Body) -> Session:
+        """The session, level with the store if that can be reached."""
+        owner, wire, name = caller
+        opening = takewhile(lambda message: message.role != "assistant", body.history)
+        known_by = name.encode() or b"\0" + b"".join(message.key for message in opening)
+        alias = fingerprint(f"{owner}{wire}".encode() + known_by)
+        id = f"{session_label(name)}-{alias.hex()[:12]}"
+        session = self._live.get(self._aliases.get(id, id))
+        if session is None:
+            session = self._admit(Identity(id, owner, name, wire, self._clock()))
+        with self.using(session):
+            await self._sync(session)
+            unknown = not (session.log.records or session.failure)
+            if unknown and (other := await self._elsewhere(caller, body, alias)):
+                self._aliases[id], session = other.id, other
+                session.aliases.add(id)
+        session.callers.add(caller)
+        recent = self._recent.setdefault(caller, OrderedDict())
+        recent[session.id] = session
+        recent.move_to_end(session.id)
+        if len(recent) > RECENT_SESSIONS:
+            recent.popitem(last=False)
+        return session
+
+    async def open(self, identity: Identity) -> Session:
+        """A stored session. Raises `StoreError`."""
+        session = self._live.get(identity.id) or self._admit(identity)
+        with self.using(session):
+            async with session.lock:
+                await session.sync()
+        return session
+
+    @contextmanager
+    def using(self, session: Session) -> Iterator[None]:
+        """Keep a session in memory for now, and store its changes soon after."""
+        session.users += 1
+        try:
+            yield
+        finally:
+            session.users -= 1
+            self._touch(session)
+
+    def report(self, session: Session, report: Report) -> None:
+        session.reports.append(report)
+        self._health.report(session.id, report)
+        self._touch(session)
+
+    async def flush(self) -> None:
+        """Store all that trails at once: in turn, each would wait for the loop's other work."""
+        await asyncio.gather(*(self._store(session, patient=True) for session in self._due()))
+        self._evict()
+
+    async def trail(self) -> None:
+        """One session at a time, so that a commit which a request waits for is next in line."""
+        delay = usual = 0 if self.store.shared else TRAIL_SECONDS
+        while True:
+            await self._wake.wait()
+            await asyncio.sleep(delay)
+            self._wake.clear()
+            delay = usual
+            for session in self._due():
+                outcome = await self._store(session, patient=False)
+                if outcome != "stored":
+                    delay = RETRY_SECONDS
+                if outcome == "failed":
+                    break
+            self._evict()
+            if self._dirty:
+                self._wake.set()
+
+    def forget(self, id: str) -> None:
+        """Drop a session from memory, with anything of it that is not stored."""
+        if (session := self._live.pop(id, None)) is None:
+            return
+        self._dirty.pop(id, None)
+        self.bytes -= self._sizes.pop(id, 0)
+        for alias in session.aliases:
+            self._aliases.pop(alias, None)
+        for caller in session.callers & self._recent.keys():
+            self._recent[caller].pop(id, None)
+            if not self._recent[caller]:
+                del self._recent[caller]
+
+    def _admit(self, identity: Identity) -> Session:
+        session = self._live[identity.id] = Session(identity, self.store)
+        return session
+
+    def _touch(self, session: Session) -> None:
+        if self._live.get(session.id) is not session:
+            return
+        session.used = self._clock()
+        self._live.move_to_end(session.id)
+        self._dirty[session.id] = session
+        self._wake.set()
+
+    async def _sync(self, session: Session) -> None:
+        if session.failure:
+            return  # `trail` finds out when the store is back, so that requests need not wait
+        try:
+            async with session.lock:
+                await session.sync()
+        except StoreError as error:
+            session.failure = str(error)
+            self._health.fault("store", str(error))
+
+    def _weigh(self, session: Session) -> None:
+        size = session.size
+        self.bytes += size - self._sizes.get(session.id, 0)
+        self._sizes[session.id] = size
+
+    def _due(self) -> list[Session]:
+        for session in self._dirty.values():
+            self._weigh(session)
+        return list(self._dirty.values())
+
+    async def _store(self, session: Session, patient: bool) -> Literal["stored", "later", "failed"]:
+        if self._dirty.get(session.id) is not session:
+            return "stored"
+        try:
+            saved = await self._save(session, patient)
+        except Exception as error:
+            if isinstance(error, StoreError):
+                self._health.fault("store", str(error))
+            else:
+                self._health.fault("proxy", type(error).__name__, error)
+            # The fault may be this session's alone, so the next try starts with the others.
+            if self._dirty.get(session.id) is session:
+                self._dirty.move_to_end(session.id)
+            return "failed"
+        if self._dirty.get(session.id) is session and not session.unsaved:
+            self._weigh(self._dirty.pop(session.id))
+        return "stored" if saved else "later"
+
+    async def _save(self, session: Session, patient: bool = True) -> bool:
+        """False if it has lost a race with another process, and cannot catch up yet."""
+        with suppress(Conflict):
+            try:
+                await session.save_whole(self._clock())
+            except Conflict:
+                # The lock can be held through a model call, and other sessions are waiting.
+                if session.lock.locked() and not patient:
+                    raise
+                async with session.lock:
+                    await session.sync()
+                    await session.save(self._clock())
+            session.failure = ""
+            return True
+        return False
+
+    async def _elsewhere(self, caller: Caller, body: Body, alias: bytes) -> Session | None:
+        """A session that this history continues, under another opening or credential."""
+        owner, wire, name = caller
+        history = body.history
+        ends = (
+            at
+            for at in range(len(history) - 1, 0, -1)
+            if history[at].role == "assistant"
+            and (at + 1 == len(history) or history[at + 1].role != "assistant")
+        )
+        replies = list(islice(ends, MARKED_REPLIES))
+        if not replies:
+            return None
+        marks = [reply_mark(history[at - 1], history[at]) for at in replies]
+        telling = list(compress(marks, (distinctive(history[at]) for at in replies)))
+        try:
+            for session in [s for s in self._dirty.values() if not set(s.marks).isdisjoint(marks)]:
+                await self._save(session)
+            for identity in await self.store.marked([alias], 1):
+                return await self.open(identity)
+            told = await self.store.marked(telling, CANDIDATES) if telling else []
+            for identity in await self.store.marked(marks, CANDIDATES):
+                if (identity.wire, identity.name) != (wire, name) or identity.replay:
+                    continue
+                if identity.owner != owner and identity not in told:
+                    continue  # a stranger could guess a short reply
+                session = await self.open(identity)
+                revises = identity.owner == owner and identity in told
+                if revises or presents_whole(session.log, history):
+                    session.marks.append(alias)
+                    return session
+        except StoreError as error:
+            self._health.fault("store", str(error))
+        return None
+
+    def _evict(self) -> None:
+        stale = self._clock() - IDLE_SECONDS
+        for session in list(self._live.values()):
+            if self.bytes <= self._max_bytes and session.used > stale:
+                return
+            # With the store down, memory is still bounded: clients resend what is dropped.
+            if not session.users and (not session.unsaved or self.bytes > 2 * self._max_bytes):
+                self.forget(session.id)

@@ -1,0 +1,208 @@
+"""A live session: its log in memory, kept level with the store."""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from foldline.engines.core.log import Log
+from foldline.engines.core.matching import relog
+from foldline.engines.core.message import Message
+from foldline.engines.core.records import (
+    Block,
+    Entry,
+    Exchange,
+    Head,
+    PartialExchange,
+    Record,
+    Revision,
+)
+from foldline.engines.core.refs import Ref
+from foldline.engines.economics.report import Report
+from foldline.proxy.sessions.branch_cache import BranchCache
+from foldline.storage.store import Batch, Conflict, Document, Identity, Stamp, Store, StoreError
+
+SESSION_BYTES = 12_000
+RECORD_BYTES = 600
+MAX_WAITING_REPORTS = 10_000
+
+Caller = tuple[str, str, str]  # owner, protocol, and the client's name for the session
+
+
+class Session:
+    def __init__(self, identity: Identity, store: Store) -> None:
+        self.identity = identity
+        self.log = Log()
+        self.lock = asyncio.Lock()  # held to read or change the log across an await
+        self.epoch = 0  # rises whenever records are taken back, which may renumber entries
+        self.threads: list[BranchCache] = []  # newest last
+        self.reports: deque[Report] = deque(maxlen=MAX_WAITING_REPORTS)
+        self.marks: list[bytes] = []
+        self.failure = ""  # why the store last failed, until a write succeeds
+        self.users = 0  # requests and background jobs under way
+        self.jobs: set[object] = set()  # engines at work in the background
+        self.used = 0.0
+        self.aliases: set[str] = set()  # other ids that lead here
+        self.callers: set[Caller] = set()
+        self.toolless = 0  # requests without tools since the last one with them
+        self.tooled = False
+        self.handovers: deque[tuple[str, Entry]] = deque(maxlen=4)  # excerpts of recent replies
+        self.store = store
+        self._stamp = Stamp()
+        self._whole: int | None = None  # during a change, how many records are not part of it
+        self._saving = asyncio.Lock()
+        self._weighed = (0, 0)
+
+    @property
+    def id(self) -> str:
+        return self.identity.id
+
+    @property
+    def unsaved(self) -> bool:
+        whole = len(self.log.records) if self._whole is None else self._whole
+        return whole > self._stamp.length or bool(self.reports or self.marks)
+
+    @property
+    def undecided(self) -> bool:
+        """Whether something must be stored before the model may see it."""
+        return self.log.decided > self._stamp.length
+
+    @property
+    def unstored(self) -> set[str]:
+        """The refs that another process, or a restart, may yet give to other messages."""
+        new = self.log.records[self._stamp.length :]
+        return {str(Ref("m", record.number)) for record in new if isinstance(record, Entry)}
+
+    @property
+    def size(self) -> int:
+        count, weight = self._weighed
+        weight += sum(map(_weight, self.log.records[count:]))
+        self._weighed = (len(self.log.records), weight)
+        return SESSION_BYTES + weight + sum(thread.size for thread in self.threads)
+
+    @contextmanager
+    def change(self) -> Iterator[None]:
+        """What is logged inside is stored whole or not at all. The caller holds `lock`."""
+        length = self._whole = len(self.log.records)
+        try:
+            yield
+        except BaseException:
+            self.rewind(length)
+            raise
+        finally:
+            self._whole = None
+
+    def rewind(self, length: int) -> None:
+        if length < len(self.log.records):
+            self.log.rewind(length)
+            self.epoch += 1
+            self._weighed = (0, 0)
+            # Any that were stored after all come back with the next `sync`.
+            self._stamp = Stamp(self._stamp.created, min(self._stamp.length, length))
+
+    async def sync(self) -> None:
+        """Take in what other processes have stored. The caller holds `lock`."""
+        if await self.store.stamp(self.id) == self._stamp:
+            return
+        async with self._saving:
+            stamp, ours = await self.store.stamp(self.id), self._stamp
+            if stamp == ours:
+                return
+            deleted = bool(ours.created) and (stamp.created != ours.created or stamp < ours)
+            kept = 0 if deleted else ours.length
+            theirs = await self.store.records(self.id, kept)
+            lost = [] if deleted else self.log.records[kept:]
+            self.rewind(kept)
+            gains = len(self.log.gains)
+            for record in theirs:
+                self.log.add(record)
+            self._stamp = Stamp(stamp.created, kept + len(theirs))
+            relog(self.log, lost, self.log.decided <= kept and len(self.log.gains) == gains)
+            if deleted:
+                self.identity = replace(self.identity, created=0.0)
+                for held in (self.log.unsaved, self.threads, self.handovers, self.marks):
+                    held.clear()
+                self.reports.clear()
+
+    async def save(self, now: float) -> None:
+        """Store all that is new. The caller holds `lock`."""
+        if self._whole is not None:
+            self._whole = len(self.log.records)
+        await self.save_whole(now)
+
+    async def save_whole(self, now: float) -> None:
+        """Store all but a change under way. A cancelled caller does not interrupt the write."""
+        saving = asyncio.create_task(self._save(now))
+        # If the caller has left, a failure needs no report: what is unsaved is tried again.
+        saving.add_done_callback(lambda task: task.cancelled() or task.exception())
+        await asyncio.shield(saving)
+
+    async def _save(self, now: float) -> None:
+        async with self._saving:
+            if not self.unsaved:
+                return
+            if not self.identity.created:  # so that other processes tell it from the deleted one
+                self.identity = replace(self.identity, created=now)
+            log, stamp, epoch = self.log, self._stamp, self.epoch
+            records = log.records[stamp.length : self._whole]
+            messages = self._originals(records)
+            batch = Batch(
+                self.identity,
+                stamp,
+                now,
+                records,
+                {content: message.raw for content, message in messages.items()},
+                list(_documents(log, records, messages)),
+                self.marks[:],
+                list(self.reports),
+            )
+            try:
+                await self.store.append(batch)
+            except Conflict:
+                raise
+            except StoreError as error:
+                self.failure = str(error)
+                raise
+            self.failure = ""
+            del self.marks[: len(batch.marks)]
+            for _ in batch.reports:
+                self.reports.popleft()
+            stop = stamp.length + len(records)
+            if stamp != self._stamp or (
+                epoch != self.epoch and log.records[stamp.length : stop] != records
+            ):
+                return  # taken back meanwhile: the next `sync` reads them in again
+            self._stamp = Stamp(stamp.created or self.identity.created, stop)
+            if self._whole is None:  # a change may be adding to them on another thread
+                log.unsaved = self._originals(log.records[stop:])
+
+    def _originals(self, records: Sequence[Record]) -> dict[bytes, Message]:
+        return {content: self.log.unsaved[content] for content in _contents(records)}
+
+
+def _contents(records: Sequence[Record]) -> Iterator[bytes]:
+    for record in records:
+        if isinstance(record, (Entry, Revision)):
+            yield record.version.content
+        elif isinstance(record, Head):
+            yield from record.contents
+
+
+def _documents(
+    log: Log, records: Sequence[Record], messages: Mapping[bytes, Message]
+) -> Iterator[Document]:
+    for record in records:
+        if isinstance(record, Entry) or (isinstance(record, Revision) and record.gained):
+            entry = record if isinstance(record, Entry) else log.entries[record.entry]
+            text = messages[record.version.content].text
+            forked = entry.number > entry.position + 1
+            yield Document(Ref("m", entry.number), entry.role, text, entry.time, forked)
+        elif isinstance(record, Block) and record.kind != "digest":
+            yield Document(Ref("b", record.number), "block", record.text, record.time)
+
+
+def _weight(record: Record) -> int:
+    if isinstance(record, (Exchange, PartialExchange)):
+        return RECORD_BYTES + sum(map(len, record.messages))
+    return RECORD_BYTES + (len(record.text) if isinstance(record, Block) else 0)

@@ -1,0 +1,1 @@
+"""The providers: calling them, and what is known of their models."""

@@ -1,0 +1,225 @@
+"""Responses rounds, joined into one response."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from foldline.engines.core.message import Message
+from foldline.engines.economics.prices import Usage
+from foldline.proxy.wire.joining import Joiner, openai_status
+from foldline.proxy.wire.protocol import Envelope, Failure, Round, Unreadable
+from foldline.proxy.wire.sse import Event, named
+from foldline.proxy.wire.values import (
+    Json,
+    dumps,
+    field_of,
+    load_object,
+    mapping,
+    number,
+    objects,
+    string,
+)
+
+ADDED, DONE = "response.output_item.added", "response.output_item.done"
+OPENINGS = ("response.created", "response.queued", "response.in_progress")
+ENDINGS = ("response.completed", "response.incomplete", "response.done")
+
+
+@dataclass(slots=True)
+class _Slot:
+    """An output item in progress."""
+
+    item: Json
+    shown: int | None = None  # its index for the client, once it is known to be the client's
+    done: bool = False
+    held: list[Json] = field(default_factory=list)  # events of a call that has no name yet
+
+
+@dataclass(slots=True)
+class _Draft:
+    """The round in progress."""
+
+    slots: list[_Slot] = field(default_factory=list)
+    known: dict[int | str, _Slot] = field(default_factory=dict)  # by output index and by item id
+    ending: tuple[Json, bytes] | None = None
+    trailer: bytes = b""
+    response: Json = field(default_factory=dict)
+    whole: bool = False
+    shifted: bool = False  # an event was left out, so the later ones need new numbers
+
+
+class ResponsesReply(Joiner):
+    def __init__(
+        self,
+        envelope: Envelope,
+        hidden: frozenset[str],
+        write: Callable[[Json], Message],
+        error: Callable[[int, str, str], bytes],
+    ) -> None:
+        super().__init__(envelope, hidden, write, error)
+        self._draft = self._last = _Draft()
+        self._visible: list[Json] = []
+        self._received: list[Message] = []
+        self._head: Json = {}  # the response as the client's opening event has it
+        self._shown = 0
+        self._sequence = 0  # the next number
+
+    def _unread(self, event: Event) -> bytes:
+        if not self._draft.ending:
+            return super()._unread(event)
+        self._draft.trailer += event.raw  # some gateways end with Chat's [DONE]
+        return b""
+
+    def _take(self, value: Json, raw: bytes) -> bytes:
+        kind, draft = value.get("type"), self._draft
+        if slot := self._slot(value, kind):
+            return self._item_event(slot, value, raw)
+        if kind in OPENINGS:
+            if self._started and self._rounds:
+                return b""
+            self._head = self._own(mapping(value.get("response")))
+            if not (self._started or self._opening):
+                self._sequence = 0
+            if self._head != value.get("response"):
+                value, raw = {**value, "response": self._head}, b""
+        elif kind in ENDINGS:
+            draft.ending, draft.response = (value, raw), mapping(value.get("response"))
+            self.ended = True
+            return b""
+        elif kind in ("response.failed", "error") or value.get("error"):
+            draft.response = mapping(value.get("response"))
+            self._failure, self.ended = self._failure or self._failed(draft.response or value), True
+            return b""
+        elif draft.ending:
+            draft.trailer += raw
+            return b""
+        elif "delta" in value:
+            return self._send(self._numbered(value, raw))
+        return self._open(self._numbered(value, raw))
+
+    def _slot(self, value: Json, kind: object) -> _Slot | None:
+        draft, index = self._draft, value.get("output_index")
+        if kind not in (ADDED, DONE):
+            key = index if type(index) is int else string(value.get("item_id"))
+            return None if key == "" else draft.known.get(key)
+        item = mapping(value.get("item"))
+        name = string(item.get("id") or item.get("call_id"))
+        slot = draft.known.get(index if type(index) is int else name)
+        if slot is None or kind == ADDED or (slot.done and item != slot.item):
+            slot = _Slot(item)
+            draft.slots.append(slot)
+            draft.known[index if type(index) is int else name] = slot
+            draft.known.update({name: slot} if name else {})
+        slot.item, slot.done = item, kind == DONE
+        return slot
+
+    def _item_event(self, slot: _Slot, value: Json, raw: bytes) -> bytes:
+        earlier = b""
+        if slot.shown is None:
+            nameless = slot.item.get("type") == "function_call" and not slot.item.get("name")
+            if self._hides(slot.item) or (nameless and self.hidden and not slot.done):
+                self._draft.shifted = True
+                slot.held.append(value)
+                return b""
+            slot.shown, self._shown = self._shown, self._shown + 1
+            earlier = b"".join([self._item_event(slot, held, b"") for held in slot.held])
+        if (self._rounds or self._draft.shifted) and "output_index" in value:
+            value["output_index"], raw = slot.shown, b""
+        return earlier + self._send(self._numbered(value, raw))
+
+    def _numbered(self, value: Json, raw: bytes) -> bytes:
+        if "sequence_number" in value:
+            if self._rounds or self._draft.shifted:
+                value["sequence_number"], raw = self._sequence, b""
+            self._sequence = number(value["sequence_number"]) + 1
+        return raw or named(value)
+
+    def _hides(self, item: Json) -> bool:
+        return item.get("type") == "function_call" and string(item.get("name")) in self.hidden
+
+    def _own(self, response: Json) -> Json:
+        """A response repeats its request, so the proxy's additions are taken out again."""
+        if not self.hidden:
+            return response
+        own, fields = dict(response), self.envelope.fields
+        if tools := objects(own.get("tools")):
+            own["tools"] = [tool for tool in tools if string(tool.get("name")) not in self.hidden]
+        if isinstance(own.get("instructions"), str):
+            own["instructions"] = field_of(fields, "instructions")
+        if own.get("tool_choice") == "none":
+            own["tool_choice"] = field_of(fields, "tool_choice") or "auto"
+        return own
+
+    def _failed(self, holder: Json) -> Failure:
+        error = mapping(holder.get("error")) or holder
+        code, message = string(error.get("code")), string(error.get("message"))
+        status = openai_status(error)
+        return Failure(status, self._error(status, message or "The response failed.", code))
+
+    def load(self, body: bytes) -> None:
+        whole = load_object(body)
+        if not isinstance(whole.get("output"), list):
+            raise Unreadable("the reply has no output")
+        self._draft.response, self._draft.whole, self._body = whole, True, body
+        if whole.get("status") == "failed":
+            self._failure = self._failed(whole)
+
+    def _close(self) -> Round:
+        draft, self._draft = self._draft, _Draft()
+        usage = _usage(mapping(draft.response.get("usage")))
+        if self._failure or not (draft.ending or draft.whole):
+            return Round(usage=usage, failure=self._failure or self._interrupted())
+        # Clients keep the items of the `done` events, and some servers leave `output` empty.
+        items = [slot.item for slot in draft.slots if slot.done]
+        items = max(items, objects(draft.response.get("output")), key=len)
+        try:
+            messages = [self._write(item) for item in items]
+        except Unreadable as error:
+            return Round(usage=usage, failure=self._interrupted(f"making sense: {error}"))
+        self._last = draft
+        for item, message in zip(items, messages, strict=True):
+            if not self._hides(item):
+                self._visible.append(item)
+                self._received.append(message)
+        # The upstream refuses to take back reasoning with nothing after it.
+        while messages and items[len(messages) - 1].get("type") == "reasoning":
+            messages.pop()
+        return Round(messages, usage, truncated=draft.response.get("status") == "incomplete")
+
+    def received(self) -> list[Message]:
+        return self._received
+
+    def finish(self) -> bytes:
+        last, response = self._last, self._own(self._last.response)
+        if not self._untouched:
+            response = {**response, "output": self._visible}
+            if "id" in self._head:
+                response["id"] = self._head["id"]
+        same = self._untouched and response == last.response
+        if last.ending is None:
+            return self._body if same else dumps(response)
+        value, raw = last.ending
+        if not same or last.shifted:
+            value["response"] = response
+            if "sequence_number" in value:
+                value["sequence_number"] = self._sequence
+            raw = named(value)
+        return self._unsent_opening + raw + last.trailer
+
+    def fail(self, failure: Failure) -> bytes:
+        # The SDKs raise on an `error` member; Codex reads only `response.failed`.
+        error = self._error_of(failure)["error"]
+        brief = {"code": error.get("code") or "server_error", "message": error.get("message")}
+        response = {**self._head, "status": "failed", "error": brief}
+        events: list[Json] = [
+            {"type": "error", **brief, "error": error},
+            {"type": "response.failed", "response": response},
+        ]
+        numbered = enumerate(events, self._sequence)
+        return b"".join(named({**event, "sequence_number": at}) for at, event in numbered)
+
+
+def _usage(usage: Json) -> Usage | None:
+    prompt = number(usage.get("input_tokens"))
+    cached = number(mapping(usage.get("input_tokens_details")).get("cached_tokens"))
+    output = number(usage.get("output_tokens"))
+    return Usage(prompt, min(cached, prompt), output) if prompt else None

@@ -1,0 +1,248 @@
+"""SQLite: a thread each for writes, reads and checkpoints. The event loop looks up single rows."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import cast
+
+from msgspec import MsgspecError
+
+from foldline.storage.sql import settings
+from foldline.storage.sql.database import (
+    WAIT_SECONDS,
+    Damaged,
+    Dialect,
+    Match,
+    Row,
+    Script,
+    Statement,
+    T,
+    run,
+    run_each,
+)
+from foldline.storage.sql.packing import Unreadable
+from foldline.storage.sql.schema import migrate
+from foldline.storage.sql.sqlite_file import WAL_BYTES, SqliteFile, is_damage
+from foldline.storage.store import StoreError
+
+FAULTS = (sqlite3.Error, OSError, Unreadable, MsgspecError, UnicodeError, OverflowError)
+SCRUB_WAIT_SECONDS = 5
+CHECKPOINT_WAIT_SECONDS = 120  # another process may be copying the whole file
+
+
+class SqliteDialect:
+    name = "sqlite"
+    row_lock = ""
+    rank = "-bm25(words)"
+    index = "INSERT INTO words (rowid, terms) VALUES (?, ?)"
+
+    def __init__(self) -> None:
+        self.schema = {"id": "INTEGER", "clustered": "WITHOUT ROWID", "empty": "x''"}
+
+    def matching(self, match: Match) -> str:
+        return """FROM words CROSS JOIN passages
+        WHERE id = words.rowid AND words MATCH ? AND words.rowid BETWEEN ? AND ?"""
+
+    def expression(self, match: Match) -> str:
+        groups = (
+            " OR ".join(f'"{" ".join(words)}"{"*" * prefix}' for words, prefix in group)
+            for group in match
+        )
+        return " AND ".join(f"({group})" for group in groups)
+
+    def reserve(self, count: int) -> Script[Sequence[int]]:
+        [(last,)] = yield from run("UPDATE ids SET last = last + ? RETURNING last", count)
+        return range(last - count + 1, last + 1)
+
+    def lock(self, *, alone: bool) -> Script[None]:
+        yield from ()  # SQLite has one writer at a time.
+
+    def unindex(self, passages: Iterable[tuple[int, str]]) -> Script[None]:
+        return run_each(
+            "INSERT INTO words (words, rowid, terms) VALUES ('delete', ?, ?)", list(passages)
+        )
+
+    def size(self) -> Script[int]:
+        [(size,)] = yield from run(
+            "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        )
+        return int(size)
+
+
+class _Worker:
+    """A thread with a connection of its own, which follows the file when it is replaced."""
+
+    def __init__(self, file: SqliteFile, name: str) -> None:
+        self._file = file
+        self._thread = ThreadPoolExecutor(1, f"store-{name}")
+        self._connection: sqlite3.Connection | None = None
+        self._inode = 0
+        self._succeeded = 0.0
+
+    async def do(self, job: Callable[[sqlite3.Connection], T]) -> T:
+        """A job that has begun runs to its end, whatever happens to the caller."""
+        since, loop = time.monotonic(), asyncio.get_running_loop()
+        try:
+            queued = self._thread.submit(self._attempt, job, since)
+        except RuntimeError:
+            raise StoreError(f"The database {self._file.path} has been closed.") from None
+
+        timer: asyncio.TimerHandle
+
+        def give_up() -> None:
+            nonlocal timer
+            if (left := self._patience(since)) > 0:
+                timer = loop.call_later(left, give_up)
+            else:
+                queued.cancel()
+
+        timer = loop.call_later(WAIT_SECONDS, give_up)
+        try:
+            return await asyncio.wrap_future(queued)
+        except asyncio.CancelledError:
+            if cast(asyncio.Task[T], asyncio.current_task()).cancelling():
+                raise
+            raise StoreError(f"The database {self._file.path} is locked or busy.") from None
+        finally:
+            timer.cancel()
+
+    def _patience(self, since: float) -> float:
+        """Time in the queue counts, so that waits do not add up, unless the queue is moving."""
+        return max(since, self._succeeded) + WAIT_SECONDS - time.monotonic()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def _attempt(self, job: Callable[[sqlite3.Connection], T], since: float) -> T:
+        try:
+            if not self._connection or self._inode != self._file.inode():
+                self._disconnect()
+                self._connection, self._inode = self._file.connect()
+            tenths = max(round(self._patience(since) * 10), 0)
+            self._connection.execute(f"PRAGMA busy_timeout = {tenths * 100}")
+            result = job(self._connection)
+            self._succeeded = time.monotonic()
+            return result
+        except FAULTS as error:
+            with suppress(*FAULTS):
+                if is_damage(error) and (message := self._file.set_aside(self._inode, error)):
+                    raise Damaged(message) from error
+            raise StoreError(f"Cannot use the database {self._file.path}: {error}.") from error
+
+
+class SqliteDatabase:
+    shared = False
+
+    def __init__(self, path: Path, known_settings: dict[str, str]) -> None:
+        """`known_settings` go into any file that replaces this one."""
+        self.dialect: Dialect = SqliteDialect()
+        self._known_settings = known_settings
+        self._file = SqliteFile(path, self._prepare)
+        self._writer = _Worker(self._file, "writer")
+        self._reader = _Worker(self._file, "reader")
+        self._checkpointer = _Worker(self._file, "checkpointer")
+        self._inline: tuple[sqlite3.Connection, int] | None = None
+
+    async def start(self) -> None:
+        await self.read(run("SELECT 1"))
+
+    async def glance(self, statement: Statement) -> list[Row]:
+        if self._inline:
+            connection, inode = self._inline
+            with suppress(*FAULTS):
+                if inode == self._file.inode():
+                    return connection.execute(statement.text, statement.values).fetchall()
+        # The reader can afford to wait for a lock, and knows what to do about a fault.
+        rows = await self.read(run(statement.text, *statement.values))
+        self._replace_inline(await self._reader.do(lambda _: self._connect_inline()))
+        return rows
+
+    async def read(self, script: Script[T]) -> T:
+        return await self._reader.do(lambda connection: _transact(connection, "BEGIN", script))
+
+    async def write(self, script: Script[T]) -> T:
+        return await self._writer.do(
+            lambda connection: _transact(connection, "BEGIN IMMEDIATE", script)
+        )
+
+    async def tidy(self) -> None:
+        if self._file.wal_is_long():
+            await self._checkpointer.do(self._shorten_wal)
+
+    async def scrub(self, thorough: bool) -> None:
+        await self._writer.do(_scrub)
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._checkpointer.close)
+        await asyncio.to_thread(self._reader.close)
+        self._replace_inline(None)
+        await asyncio.to_thread(self._writer.close)
+
+    def _shorten_wal(self, connection: sqlite3.Connection) -> None:
+        connection.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
+        connection.execute("PRAGMA wal_checkpoint").fetchall()
+        # The next write starts the WAL afresh, and waits for the disk as it does.
+        _transact(connection, "BEGIN IMMEDIATE", self.dialect.reserve(1))
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        def script() -> Script[None]:
+            yield from migrate(self.dialect)
+            yield from settings.put_missing(dict(self._known_settings))
+
+        try:
+            # A store that is up to date needs no write, so it opens while another process writes.
+            _transact(connection, "BEGIN", script())
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                raise
+            _transact(connection, "BEGIN IMMEDIATE", script())
+
+    def _connect_inline(self) -> tuple[sqlite3.Connection, int]:
+        connection, inode = self._file.connect()
+        connection.execute("PRAGMA busy_timeout = 0")
+        return connection, inode
+
+    def _replace_inline(self, inline: tuple[sqlite3.Connection, int] | None) -> None:
+        if self._inline:
+            self._inline[0].close()
+        self._inline = inline
+
+
+def _transact(connection: sqlite3.Connection, begin: str, script: Script[T]) -> T:
+    with connection:
+        connection.execute(begin)
+        try:
+            text, values, many = next(script)
+            while True:
+                execute = connection.executemany if many else connection.execute
+                text, values, many = script.send(execute(text, values).fetchall())
+        except StopIteration as end:
+            return cast(T, end.value)
+
+
+def _scrub(connection: sqlite3.Connection) -> None:
+    connection.execute(f"PRAGMA busy_timeout = {SCRUB_WAIT_SECONDS * 1000}")
+    # FTS5 keeps deleted terms until its segments merge, and a page keeps copies of rows that have
+    # moved, even under `secure_delete`. Only a rewritten file is sure to hold neither.
+    connection.execute("INSERT INTO words (words) VALUES ('optimize')")
+    connection.execute("VACUUM")
+    # SQLite waits for readers and writers, but not for another process's checkpoint, and the
+    # first commit after a VACUUM starts one.
+    deadline = time.monotonic() + CHECKPOINT_WAIT_SECONDS
+    while True:
+        busy, frames, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        if not busy:
+            return
+        if frames >= 0 or time.monotonic() > deadline:
+            raise StoreError("Another process keeps the WAL in use.")
+        time.sleep(0.01)
