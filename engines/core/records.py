@@ -5,13 +5,13 @@ an entry has the same position on every branch that holds it. Spans run from `st
 not including, `stop`.
 """
 
-from typing import Literal
-
 from msgspec import Struct
 
 from foldline.engines.core.message import Role
 
-BlockKind = Literal["digest", "checkpoint", "summary", "compaction", "handoff"]
+# The built-in engines write "digest", "checkpoint", "summary", "compaction" and "handoff". Any
+# other engine names its own kind, and a log that holds such blocks opens without that engine.
+BlockKind = str
 
 
 class Version(Struct, frozen=True, gc=False, array_like=True):

@@ -14,7 +14,7 @@ from foldline.engines.core.message import Message, fingerprint
 from foldline.engines.economics.report import Report
 from foldline.proxy.health import Health
 from foldline.proxy.sessions.branch_cache import BranchCache
-from foldline.proxy.sessions.session import Caller, Session
+from foldline.proxy.sessions.session import Caller, Session, no_change
 from foldline.proxy.wire.body import Body
 from foldline.proxy.wire.chunks import Chunks
 from foldline.storage.store import Conflict, Identity, Store, StoreError
@@ -209,8 +209,7 @@ class Sessions:
                 if session.lock.locked() and not patient:
                     raise
                 async with session.lock:
-                    await session.sync()
-                    await session.save(self._clock())
+                    await session.commit(no_change, self._clock())
             session.failure = ""
             return True
         return False

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import TypeVar
 
 from foldline.engines.core.log import Log
 from foldline.engines.core.matching import relog
@@ -23,11 +24,18 @@ from foldline.engines.economics.report import Report
 from foldline.proxy.sessions.branch_cache import BranchCache
 from foldline.storage.store import Batch, Conflict, Document, Identity, Stamp, Store, StoreError
 
+T = TypeVar("T")
+
+RACES = 5  # how often a commit is tried before it gives way to other processes
 SESSION_BYTES = 12_000
 RECORD_BYTES = 600
 MAX_WAITING_REPORTS = 10_000
 
 Caller = tuple[str, str, str]  # owner, protocol, and the client's name for the session
+
+
+async def no_change() -> None:
+    """For a commit of what is logged already."""
 
 
 class Session:
@@ -80,6 +88,30 @@ class Session:
         weight += sum(map(_weight, self.log.records[count:]))
         self._weighed = (len(self.log.records), weight)
         return SESSION_BYTES + weight + sum(thread.size for thread in self.threads)
+
+    async def commit(
+        self,
+        change: Callable[[], Awaitable[T]],
+        now: float,
+        must_store: Callable[[], bool] = lambda: True,
+    ) -> T:
+        """Make a change to the log, and store it at once if `must_store` then says so.
+
+        If another process stored first, the change is taken back, the log catches up, and the
+        change is made again. Raises `Conflict` after `RACES` lost races and `StoreError` if the
+        store fails; either way the change is taken back. The caller holds `lock`.
+        """
+        for _ in range(RACES):
+            try:
+                with self.change():
+                    result = await change()
+                    if must_store():
+                        await self.save(now)
+            except Conflict:
+                await self.sync()
+            else:
+                return result
+        raise Conflict("other processes keep changing this session")
 
     @contextmanager
     def change(self) -> Iterator[None]:
