@@ -23,6 +23,7 @@ from foldline.engines.core.arguments import (
     tool,
 )
 from foldline.engines.core.engine import Engine, Tool
+from foldline.engines.core.features import Feature, Features
 from foldline.engines.core.message import Part
 from foldline.engines.core.occasions import may_notify, may_reduce
 from foldline.engines.core.steps import Steps
@@ -56,17 +57,23 @@ class Call(Arguments):
 
 
 class Acp(Engine):
+    offers = (Feature.COMPRESSION,)
+    needs = (Feature.RETRIEVAL,)
+
     def __init__(self, options: AcpOptions, continuity: ContinuityOptions = USUAL) -> None:
         self._options, self._continuity = options, continuity
         defined = definitions(__package__)
         runs = {"compress": self._compress, "acp_status": self._status}
         self._tools = [tool(name, defined[name], run) for name, run in runs.items()]
 
-    def tools(self, engines: frozenset[str]) -> Sequence[Tool]:
+    def tools(self, features: Features) -> Sequence[Tool]:
         return self._tools
 
-    def guidance(self, engines: frozenset[str], name: Callable[[str], str]) -> str:
-        if scheduled(engines):
+    def from_start(self, features: Features) -> bool:
+        return Feature.SCHEDULE not in features
+
+    def guidance(self, features: Features, name: Callable[[str], str]) -> str:
+        if Feature.SCHEDULE in features:
             return ""
         compress, status = name("compress"), name("acp_status")
         return GUIDANCE.format(compress=compress, status=status, rules=nudge.RULES)

@@ -19,6 +19,7 @@ from foldline.engines.continuity.rollover import (
 from foldline.engines.continuity.status import continuity_status as continuity_status
 from foldline.engines.core.arguments import Arguments, ToolError, definitions, parse, tool
 from foldline.engines.core.engine import Engine, Tool
+from foldline.engines.core.features import Feature, Features
 from foldline.engines.core.measure import breakdown
 from foldline.engines.core.message import Part, count_tokens
 from foldline.engines.core.occasions import may_notify, may_reduce, require_change
@@ -40,6 +41,9 @@ class Listing(Arguments):
 
 
 class Continuity(Engine):
+    offers = (Feature.GENERATIONS,)
+    needs = (Feature.RETRIEVAL,)
+
     def __init__(self, options: ContinuityOptions) -> None:
         self._options = options
         defined = definitions(__package__)
@@ -51,11 +55,14 @@ class Continuity(Engine):
         }
         self._tools = [tool(name, defined[name], run) for name, run in runs.items()]
 
-    def tools(self, engines: frozenset[str]) -> Sequence[Tool]:
+    def tools(self, features: Features) -> Sequence[Tool]:
         # ACP's `compress` and `acp_status` do the jobs of the last two.
-        return self._tools[:2] if "acp" in engines else self._tools
+        return self._tools[:2] if Feature.COMPRESSION in features else self._tools
 
-    def guidance(self, engines: frozenset[str], name: Callable[[str], str]) -> str:
+    def from_start(self, features: Features) -> bool:
+        return True
+
+    def guidance(self, features: Features, name: Callable[[str], str]) -> str:
         return GUIDANCE.format(
             checkpoint=name("context_checkpoint"), rollover=name("context_rollover")
         )

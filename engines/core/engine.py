@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
+from foldline.engines.core.features import Feature, Features
 from foldline.engines.core.message import Part
 from foldline.engines.core.steps import Steps
 from foldline.engines.core.turn import Turn
@@ -36,11 +37,18 @@ class Tool:
 class Engine:
     """One instance serves every session, so its state lives in the log or the turn's memo."""
 
-    def tools(self, engines: frozenset[str]) -> Sequence[Tool]:
-        """What the model is offered when these engines are on."""
+    offers: tuple[Feature, ...] = ()  # on whenever this engine is chosen
+    needs: tuple[Feature, ...] = ()  # an engine that offers one is added, if none was chosen
+
+    def tools(self, features: Features) -> Sequence[Tool]:
+        """What the model is offered when these features are on."""
         return ()
 
-    def guidance(self, engines: frozenset[str], name: Callable[[str], str]) -> str:
+    def from_start(self, features: Features) -> bool:
+        """Whether tools and guidance join at the first request, not at the first rewrite."""
+        return False
+
+    def guidance(self, features: Features, name: Callable[[str], str]) -> str:
         """Text for the system prompt. `name` gives the name under which a tool is offered."""
         return ""
 

@@ -8,9 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from foldline.engines.core.branch import Branch
+from foldline.engines.core.features import Features, lookup_names
 from foldline.engines.core.log import Log
 from foldline.engines.core.message import Message, Part
-from foldline.engines.core.records import Block, BlockKind, Cover, EngineState, Notice, Plan, Trim
+from foldline.engines.core.records import Block, Cover, EngineState, Notice, Plan, Trim
 from foldline.engines.core.view import View, Viewer
 from foldline.engines.economics.prices import Prices
 
@@ -42,6 +43,7 @@ class Terms:
 
     window: int = ASSUMED_WINDOW  # input tokens that fit, after room for the reply
     window_known: bool = False
+    client_limit: int | None = None  # tokens at which the client compacts by itself
     prices: Prices = field(default_factory=Prices)
     cache_cold: bool = False  # the provider's cache has expired, or it has none
     gauge: Gauge = field(default_factory=Gauge)
@@ -49,8 +51,10 @@ class Terms:
     tool_tokens: int = 0  # the client's own schemas
     offer_tokens: int = 0  # the proxy's tools and guidance, once they are offered
     takes_tools: bool = True  # whether the proxy may add tools to this client's
+    can_look_up: bool = True  # False if this call has no tools, forbids them or forces one
     tool_names: Mapping[str, str] = field(default_factory=dict)  # ours, where the client's clash
     engines: frozenset[str] = frozenset()
+    features: Features = field(default_factory=dict)  # what the engines that are on offer
 
 
 class Picture(NamedTuple):
@@ -107,12 +111,18 @@ class Turn:
         return self.terms.tool_names.get(name, name)
 
     @property
+    def lookup_tools(self) -> tuple[str, str]:
+        """The tools that search and read, by the names that the model sees."""
+        search, read = lookup_names(self.terms.features)
+        return self.tool_name(search), self.tool_name(read)
+
+    @property
     def next_block(self) -> int:
         return len(self.log.blocks) + 1
 
     def add_block(
         self,
-        kind: BlockKind,
+        kind: str,
         text: str,
         start: int,
         stop: int,

@@ -14,6 +14,7 @@ from foldline.engines.continuity.options import ContinuityOptions
 from foldline.engines.continuity.status import USUAL
 from foldline.engines.core.arguments import Arguments, ToolError, Words, definitions, parse, tool
 from foldline.engines.core.engine import Engine, Options, Tool
+from foldline.engines.core.features import Feature, Features, lookup_names
 from foldline.engines.core.message import Part, count_tokens
 from foldline.engines.core.records import Block, Entry
 from foldline.engines.core.refs import Ref, parse_ref
@@ -78,12 +79,14 @@ class Reading(Arguments):
 
 
 class Recall(Engine):
+    offers = (Feature.RETRIEVAL,)
+
     def __init__(self, options: RecallOptions, continuity: ContinuityOptions = USUAL) -> None:
         self._options, self._continuity = options, continuity
 
-    def tools(self, engines: frozenset[str]) -> Sequence[Tool]:
-        defined, (searcher, reader) = definitions(__package__), tool_names(engines)
-        if "continuity" in engines:
+    def tools(self, features: Features) -> Sequence[Tool]:
+        defined, (searcher, reader) = definitions(__package__), lookup_names(features)
+        if Feature.GENERATIONS in features:
             defined[searcher]["properties"] |= defined["filters"]
             if self._continuity.search_sessions:
                 defined[searcher]["properties"] |= defined["scopes"]
@@ -91,8 +94,8 @@ class Recall(Engine):
         runs = {reader: self._read, searcher: self._search}
         return [tool(name, defined[name], run) for name, run in runs.items()]
 
-    def guidance(self, engines: frozenset[str], name: Callable[[str], str]) -> str:
-        searcher, reader = map(name, tool_names(engines))
+    def guidance(self, features: Features, name: Callable[[str], str]) -> str:
+        searcher, reader = map(name, lookup_names(features))
         return GUIDANCE.format(search=searcher, read=reader)
 
     def before(self, turn: Turn) -> Steps[None]:

@@ -27,6 +27,7 @@ class Desk:
         self.log, self.branch, self.viewer, self.memo = Log(), Branch(), Viewer(WIRE), {}
         self.lineup = Suite(EngineOptions(**options)).lineup(frozenset(engines.split()))
         self.terms = Terms(window=window, window_known=True, engines=self.lineup.names)
+        self.terms.features = self.lineup.features
         self.now, self.asks, self.answers = 0.0, [], []
         self.add("user", "Fix the bug.")
 
