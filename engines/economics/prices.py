@@ -6,13 +6,42 @@ from msgspec import Struct
 
 
 class Usage(Struct, frozen=True, gc=False):
-    input: int = 0  # the whole prompt, cached or not
-    cached: int = 0
+    """The tokens that a call is billed for, in each category that its upstream reports."""
+
+    input: int = 0  # all of the input: plain, read from the cache or written to it
+    cached: int = 0  # of the input, read from the cache
     output: int = 0
+    written: int = 0  # of the input, written to the cache
+    written_long: int = 0  # of those written, kept for an hour or more
+    writes_reported: bool = False  # if not, nothing is known of `written`
+    dollars: float | None = None  # the cost, where the upstream states it
+    last_prompt: int = 0  # where `input` is a sum over the server's own steps, the last one's
+
+    @property
+    def plain(self) -> int:
+        return self.input - self.cached - self.written
+
+    @property
+    def prompt(self) -> int:
+        """How much of the window the prompt took. Bills use `input`; decisions use this."""
+        return self.last_prompt or self.input
 
     def __add__(self, other: "Usage") -> "Usage":
+        """The sum has a stated cost only if both sides have. Its prompt is the later one."""
+        if self == Usage():
+            return other
+        dollars = None
+        if self.dollars is not None and other.dollars is not None:
+            dollars = self.dollars + other.dollars
         return Usage(
-            self.input + other.input, self.cached + other.cached, self.output + other.output
+            input=self.input + other.input,
+            cached=self.cached + other.cached,
+            output=self.output + other.output,
+            written=self.written + other.written,
+            written_long=self.written_long + other.written_long,
+            writes_reported=self.writes_reported or other.writes_reported,
+            dollars=dollars,
+            last_prompt=other.prompt,
         )
 
 
