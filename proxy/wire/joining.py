@@ -61,6 +61,10 @@ class Joiner(Reply):
     def _close(self) -> Round:
         """End the round in progress. If it failed, keep nothing of it."""
 
+    @abstractmethod
+    def _error_events(self, failure: Failure) -> bytes:
+        """The events that end a stream with an error that did not come inside one."""
+
     def feed(self, event: Event) -> bytes:
         if not event.data:
             return event.raw if self._started else b""
@@ -96,14 +100,30 @@ class Joiner(Reply):
     def _unread(self, event: Event) -> bytes:
         return self._open(event.raw)
 
-    def end_round(self) -> Round:
+    def end_round(self, full: int | None = None) -> Round:
         round = self._close()
         if not round.failure:
             self._rounds += 1
             self._hid |= any(call.name in self.hidden for call in round.calls)
             self._unsent_opening = b"".join(self._opening or ())
-        self._opening, self._failure, self.ended = [], None, False
+        if full is not None and round.found_no_room(full):
+            round = Round(usage=round.usage, failure=self._no_room())
+            self._rounds -= 1
+        self._opening = []
+        self._failure = None
+        self.ended = False
         return round
+
+    def _no_room(self) -> Failure:
+        message = "The prompt filled the model's window, and left no room for a reply."
+        return Failure(400, self._error(400, message, "context_length_exceeded"), self.finish())
+
+    def fail(self, failure: Failure) -> bytes:
+        return failure.came_as or self._error_events(failure)
+
+    def _fail_inside(self, status: int, body: bytes, raw: bytes) -> None:
+        """Note an error that came as `raw` inside a 200, after any events that are still held."""
+        self._failure = Failure(status, body, b"".join(self._opening or ()) + raw)
 
     @property
     def _untouched(self) -> bool:

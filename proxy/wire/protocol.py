@@ -33,6 +33,8 @@ class Envelope:
     tool_tokens: int
     tool_room: int  # how many tools may be added; 0 if the client sent none or wants many choices
     output_tokens: int  # requested, where they count against the window
+    # The model could call a tool of ours: there are tools, and the choice among them is its own.
+    can_call_tools: bool = False
     lacks_usage: bool = False  # the reply will report none unless the proxy asks
     cache_seconds: float | None = None  # the cache's lifetime, if the request says; 0 for no cache
     cache_write: float = 0  # the price of a write for that lifetime, if it has one of its own
@@ -53,8 +55,14 @@ class Additions(Struct, frozen=True, gc=False):
 
 
 class Failure(NamedTuple):
-    status: int
+    status: int  # for an error inside a 200, the status that it stands for
     body: bytes  # an error in the protocol's shape
+    came_as: bytes = b""  # for an error inside a 200, the events or the body that held it
+
+    @property
+    def inside_200(self) -> bool:
+        """If so, the client must get it inside a 200 too, from `Reply.fail`."""
+        return bool(self.came_as)
 
 
 @dataclass(slots=True)
@@ -69,6 +77,13 @@ class Round:
     @property
     def calls(self) -> list[Part]:
         return [call for message in self.messages for call in message.calls]
+
+    def found_no_room(self, full: int) -> bool:
+        """Whether it ended for length before it began, with a prompt of at least `full` tokens."""
+        if not self.truncated or self.usage is None:
+            return False
+        said = any(message.text for message in self.messages)
+        return not said and self.usage.output <= 1 and self.usage.prompt >= full
 
 
 class Reply(ABC):
@@ -92,8 +107,12 @@ class Reply(ABC):
         """Take a round that came whole. Raises `Unreadable` if it is no reply."""
 
     @abstractmethod
-    def end_round(self) -> Round:
-        """A round that failed before its first content leaves no trace, so it can be retried."""
+    def end_round(self, full: int | None = None) -> Round:
+        """A round that failed before its first content leaves no trace, so it can be retried.
+
+        `full` is the size of prompt from which the window counts as full. If it is given, a round
+        that `found_no_room` fails as an overflow.
+        """
 
     @abstractmethod
     def received(self) -> list[Message]:
@@ -105,7 +124,7 @@ class Reply(ABC):
 
     @abstractmethod
     def fail(self, failure: Failure) -> bytes:
-        """The events that end a stream as an error."""
+        """The rest of a 200 that ends in this failure. One `inside_200` keeps its form."""
 
 
 class Wire(ABC):

@@ -84,6 +84,14 @@ def without(values: Mapping[str, T], names: Container[str]) -> dict[str, T]:
     return {name: value for name, value in values.items() if name not in names}
 
 
+def chooses_freely(fields: Fields) -> bool:
+    """Whether `tool_choice` lets the model call any tool, and so one that the proxy adds."""
+    choice = field_of(fields, "tool_choice")
+    if isinstance(choice, dict):
+        choice = choice.get("type")
+    return choice in (None, "auto", "required", "any")
+
+
 def openai_error(status: int, message: str, code: str) -> bytes:
     kind = "invalid_request_error" if status < 500 else "server_error"
     return orjson.dumps({"error": {"message": message, "type": kind, "param": None, "code": code}})

@@ -4,14 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from foldline.engines.core.message import Message
-from foldline.engines.economics.prices import Usage
 from foldline.proxy.wire.content import as_items, is_text, items_of, text_of
 from foldline.proxy.wire.joining import DONE, Joiner, openai_status
 from foldline.proxy.wire.protocol import Envelope, Failure, Round, Unreadable
 from foldline.proxy.wire.sse import Event, encode
-from foldline.proxy.wire.values import Json, dumps, load_object, mapping, number, objects, string
+from foldline.proxy.wire.usage import openai_usage
+from foldline.proxy.wire.values import Json, dumps, load_object, mapping, objects, string
 
 TEXTS = ("content", "reasoning_content", "reasoning", "refusal")
+OUT_OF_ROOM = ("length", "model_length", "model_context_window_exceeded")
 ABORTED = ("insufficient_system_resource", "aborted", "error")
 
 
@@ -74,7 +75,7 @@ class ChatReply(Joiner):
     def _take(self, chunk: Json, raw: bytes) -> bytes:
         draft = self._draft
         if error := chunk.get("error"):
-            self._failure = Failure(openai_status(mapping(error)), dumps(chunk))
+            self._fail_inside(openai_status(mapping(error)), dumps(chunk), raw)
             self.ended = True
             return b""
         if not (self._head and self._started) and chunk.get("id"):
@@ -161,13 +162,16 @@ class ChatReply(Joiner):
         return {"index": call.shown, **call.whole()}
 
     def _respelled(self, chunk: Json, raw: bytes) -> bytes:
-        if self._messages:
+        if self._rounds:
             chunk, raw = {**chunk, **self._head}, b""
         return raw or encode(dumps(chunk))
 
     def load(self, body: bytes) -> None:
         draft, whole = self._draft, load_object(body)
         choices = objects(whole.get("choices"))
+        if not choices and (error := mapping(whole.get("error"))):
+            self._fail_inside(openai_status(error), body, body)
+            return
         if not choices:
             raise Unreadable("the reply has no choices")
         draft.whole, self.ended, self._body = whole, True, body
@@ -175,7 +179,7 @@ class ChatReply(Joiner):
 
     def _close(self) -> Round:
         draft, self._draft = self._draft, _Draft()
-        usage = _usage(mapping(draft.usage))
+        usage = openai_usage(mapping(draft.usage), "prompt_tokens", "completion_tokens")
         if self._failure or not (draft.finish or self.ended):
             return Round(usage=usage, failure=self._failure or self._interrupted())
         if draft.finish in ABORTED:
@@ -183,7 +187,7 @@ class ChatReply(Joiner):
         self._last = draft
         self._messages.append(_message(draft))
         self._described = [self._write(self._messages[-1])]
-        return Round(self._described, usage, truncated=draft.finish == "length")
+        return Round(self._described, usage, truncated=draft.finish in OUT_OF_ROOM)
 
     def _joined(self) -> Json:
         whole = dict(self._messages[-1])
@@ -227,10 +231,10 @@ class ChatReply(Joiner):
         return b"".join(pieces)
 
     def _ending(self, chunk: Json, raw: bytes) -> bytes:
-        lone = raw and len(self._messages) == 1
+        lone = raw and self._rounds == 1
         return raw if lone else encode(dumps({**chunk, **self._head}))
 
-    def fail(self, failure: Failure) -> bytes:
+    def _error_events(self, failure: Failure) -> bytes:
         return encode(dumps(self._error_of(failure)))
 
 
@@ -262,12 +266,3 @@ def _add_details(details: list[Json], pieces: list[Json]) -> None:
         for key, value in piece.items():
             if value:
                 last[key] = string(last.get(key)) + value if key in ("text", "summary") else value
-
-
-def _usage(usage: Json) -> Usage | None:
-    prompt = number(usage.get("prompt_tokens"))
-    if not prompt:
-        return None
-    details = mapping(usage.get("prompt_tokens_details"))
-    cached = number(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens"))
-    return Usage(prompt, min(cached, prompt), number(usage.get("completion_tokens")))

@@ -18,6 +18,7 @@ from foldline.proxy.wire.protocol import Additions, Envelope, Fields, Reply, Unr
 from foldline.proxy.wire.values import (
     ROLE_OUTPUT_TOKENS,
     Json,
+    chooses_freely,
     dumps,
     extended,
     field_of,
@@ -70,6 +71,7 @@ class Chat(Wire):
             tool_names=frozenset(string(_function(tool).get("name")) for tool in tools),
             tool_tokens=count_tokens(string(tools)) if tools else 0,
             tool_room=MAX_TOOLS - len(tools) if tools and single else 0,
+            can_call_tools=bool(tools) and chooses_freely(fields),
             output_tokens=max(number(field_of(fields, cap)) for cap in OUTPUT_CAPS),
             lacks_usage=stream
             and not mapping(field_of(fields, "stream_options")).get("include_usage"),

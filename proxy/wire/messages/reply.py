@@ -4,14 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from foldline.engines.core.message import Message
-from foldline.engines.economics.prices import Usage
 from foldline.proxy.wire.joining import Joiner
 from foldline.proxy.wire.protocol import Envelope, Failure, Round, Unreadable
 from foldline.proxy.wire.sse import named
+from foldline.proxy.wire.usage import INPUT_COUNTS, anthropic_usage
 from foldline.proxy.wire.values import Json, dumps, load_object, mapping, number, objects, string
 
 THINKING = ("thinking", "redacted_thinking")
-INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 ERROR_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -94,7 +93,8 @@ class MessagesReply(Joiner):
             return self._start(value, raw)
         if kind == "error":
             status = STATUSES.get(string(mapping(value.get("error")).get("type")), 502)
-            self._failure, self.ended = Failure(status, dumps(value)), True
+            self._fail_inside(status, dumps(value), raw)
+            self.ended = True
         elif kind == "message_delta":
             draft.reason = string(mapping(value.get("delta")).get("stop_reason")) or draft.reason
             draft.usage |= {k: v for k, v in mapping(value.get("usage")).items() if v is not None}
@@ -132,7 +132,7 @@ class MessagesReply(Joiner):
 
     def _close(self) -> Round:
         draft, self._draft = self._draft, _Draft()
-        usage = _usage(draft.usage)
+        usage = anthropic_usage(draft.usage)
         if self._failure or not (self.ended or draft.reason):
             return Round(usage=usage, failure=self._failure or self._interrupted())
         streamed = [block.whole() for block in draft.blocks]
@@ -169,7 +169,7 @@ class MessagesReply(Joiner):
             pieces.append(raw)
         return b"".join(pieces)
 
-    def fail(self, failure: Failure) -> bytes:
+    def _error_events(self, failure: Failure) -> bytes:
         return named({**self._error_of(failure), "type": "error"})
 
 
@@ -178,9 +178,3 @@ def _input(arguments: str) -> Json:
         return load_object(arguments.encode())
     except Unreadable:
         return {}  # cut off; the upstream takes back nothing but an object
-
-
-def _usage(usage: Json) -> Usage | None:
-    prompt = sum(number(usage.get(name)) for name in INPUT_COUNTS)
-    cached = number(usage.get("cache_read_input_tokens"))
-    return Usage(prompt, cached, number(usage.get("output_tokens"))) if prompt else None

@@ -22,6 +22,7 @@ from foldline.proxy.wire.protocol import Additions, Envelope, Fields, Reply, Unr
 from foldline.proxy.wire.values import (
     ROLE_OUTPUT_TOKENS,
     Json,
+    chooses_freely,
     dumps,
     extended,
     field_of,
@@ -80,6 +81,7 @@ class Messages(Wire):
             tool_names=frozenset(string(tool.get("name")) for tool in tools),
             tool_tokens=count_tokens(string(loaded)) if loaded else 0,
             tool_room=TOOL_ROOM if tools else 0,
+            can_call_tools=bool(tools) and chooses_freely(fields),
             output_tokens=number(field_of(fields, "max_tokens")),
             bypass=_bypass(fields),
         )

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from foldline.engines.core.message import Message
-from foldline.engines.economics.prices import Usage
 from foldline.proxy.wire.joining import Joiner, openai_status
 from foldline.proxy.wire.protocol import Envelope, Failure, Round, Unreadable
 from foldline.proxy.wire.sse import Event, named
+from foldline.proxy.wire.usage import openai_usage
 from foldline.proxy.wire.values import (
     Json,
     dumps,
@@ -41,6 +41,7 @@ class _Draft:
     slots: list[_Slot] = field(default_factory=list)
     known: dict[int | str, _Slot] = field(default_factory=dict)  # by output index and by item id
     ending: tuple[Json, bytes] | None = None
+    errors: list[bytes] = field(default_factory=list)  # events, as the client would get them
     trailer: bytes = b""
     response: Json = field(default_factory=dict)
     whole: bool = False
@@ -86,8 +87,7 @@ class ResponsesReply(Joiner):
             self.ended = True
             return b""
         elif kind in ("response.failed", "error") or value.get("error"):
-            draft.response = mapping(value.get("response"))
-            self._failure, self.ended = self._failure or self._failed(draft.response or value), True
+            self._take_error(value, raw)
             return b""
         elif draft.ending:
             draft.trailer += raw
@@ -149,11 +149,32 @@ class ResponsesReply(Joiner):
             own["tool_choice"] = field_of(fields, "tool_choice") or "auto"
         return own
 
-    def _failed(self, holder: Json) -> Failure:
+    def _take_error(self, value: Json, raw: bytes) -> None:
+        """A bare `error` event is usually followed by `response.failed`. Clients read either."""
+        draft = self._draft
+        if response := mapping(value.get("response")):
+            draft.response = response
+            own = self._own(response)
+            if self._started and "id" in self._head:
+                own = {**own, "id": self._head["id"]}
+            if own != response:
+                value["response"] = own
+                raw = b""
+        if "sequence_number" in value and (self._rounds or draft.shifted):
+            value["sequence_number"] = self._sequence + len(draft.errors)
+            raw = b""
+        draft.errors.append(raw or named(value))
+        self._note_error(response or value, b"".join(draft.errors))
+        self.ended = value.get("type") == "response.failed"
+
+    def _note_error(self, holder: Json, raw: bytes) -> None:
+        if self._failure:  # the first event's account stands
+            return self._fail_inside(self._failure.status, self._failure.body, raw)
         error = mapping(holder.get("error")) or holder
         code, message = string(error.get("code")), string(error.get("message"))
         status = openai_status(error)
-        return Failure(status, self._error(status, message or "The response failed.", code))
+        body = self._error(status, message or "The response failed.", code)
+        return self._fail_inside(status, body, raw)
 
     def load(self, body: bytes) -> None:
         whole = load_object(body)
@@ -161,11 +182,12 @@ class ResponsesReply(Joiner):
             raise Unreadable("the reply has no output")
         self._draft.response, self._draft.whole, self._body = whole, True, body
         if whole.get("status") == "failed":
-            self._failure = self._failed(whole)
+            own = self._own(whole)
+            self._note_error(whole, body if own == whole else dumps(own))
 
     def _close(self) -> Round:
         draft, self._draft = self._draft, _Draft()
-        usage = _usage(mapping(draft.response.get("usage")))
+        usage = openai_usage(mapping(draft.response.get("usage")), "input_tokens", "output_tokens")
         if self._failure or not (draft.ending or draft.whole):
             return Round(usage=usage, failure=self._failure or self._interrupted())
         # Clients keep the items of the `done` events, and some servers leave `output` empty.
@@ -205,7 +227,7 @@ class ResponsesReply(Joiner):
             raw = named(value)
         return self._unsent_opening + raw + last.trailer
 
-    def fail(self, failure: Failure) -> bytes:
+    def _error_events(self, failure: Failure) -> bytes:
         # The SDKs raise on an `error` member; Codex reads only `response.failed`.
         error = self._error_of(failure)["error"]
         brief = {"code": error.get("code") or "server_error", "message": error.get("message")}
@@ -216,10 +238,3 @@ class ResponsesReply(Joiner):
         ]
         numbered = enumerate(events, self._sequence)
         return b"".join(named({**event, "sequence_number": at}) for at, event in numbered)
-
-
-def _usage(usage: Json) -> Usage | None:
-    prompt = number(usage.get("input_tokens"))
-    cached = number(mapping(usage.get("input_tokens_details")).get("cached_tokens"))
-    output = number(usage.get("output_tokens"))
-    return Usage(prompt, min(cached, prompt), output) if prompt else None

@@ -22,6 +22,7 @@ from foldline.proxy.wire.responses.reply import ResponsesReply
 from foldline.proxy.wire.values import (
     ROLE_OUTPUT_TOKENS,
     Json,
+    chooses_freely,
     dumps,
     extended,
     field_of,
@@ -97,6 +98,7 @@ class Responses(Wire):
             tool_names=frozenset(string(t.get("name", t.get("type"))) for t in (*tools, *members)),
             tool_tokens=count_tokens(string(loaded)) if loaded else 0,
             tool_room=TOOL_ROOM if tools else 0,
+            can_call_tools=bool(tools) and chooses_freely(fields),
             output_tokens=number(field_of(fields, "max_output_tokens")),
             cache_seconds=CACHE_SECONDS.get(lifetime),
             bypass=_bypass(fields),
