@@ -155,7 +155,7 @@ class Turn:
         view = self.view
         chosen = sorted(view.covers if covers is None else covers, key=lambda cover: cover.start)
         earlier = view.plan.trims if view.plan else ()
-        newest = {(trim.entry, trim.part): trim for trim in (*earlier, *trims)}
+        newest = {(trim.entry, trim.key, trim.part): trim for trim in (*earlier, *trims)}
         probe = View(covers=chosen)
         shown = (t for t in newest.values() if not probe.cover(self.log.entries[t.entry].position))
         number, at = len(self.log.plans) + 1, self.branch.tip.number

@@ -50,9 +50,10 @@ def absence(turn: Turn, item: Entry | Block) -> str:
     if cover := view.cover(item.position):
         block = log.blocks[cover.block]
         return f"in b{block.number} ({describe(block)})"
-    if view.plan and any(trim.entry == item.number for trim in view.plan.trims):
+    key = turn.branch.messages[item.position].key
+    if view.plan and any((trim.entry, trim.key) == (item.number, key) for trim in view.plan.trims):
         return "shortened"
-    pruned = log.original(item).key != turn.branch.messages[item.position].key
+    pruned = log.original(item).key != key
     return "shortened by the client" if pruned else ""
 
 
