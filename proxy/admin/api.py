@@ -7,13 +7,14 @@ from aiohttp import web
 from msgspec.structs import asdict
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from foldline.proxy.admin import changes, figures, originals
-from foldline.proxy.admin.export import MEDIA_TYPES, export
+from foldline.proxy.admin import figures
 from foldline.proxy.admin.gate import HEADERS, Gate, json_response, number
-from foldline.proxy.admin.inspection import describe, view_items
+from foldline.proxy.admin.log import changes, originals
+from foldline.proxy.admin.log.export import MEDIA_TYPES, export
+from foldline.proxy.admin.log.inspection import describe, view_items
+from foldline.proxy.admin.log.stored import opened
 from foldline.proxy.admin.lookup import find_session
 from foldline.proxy.admin.metrics import exposition
-from foldline.proxy.admin.stored import opened
 from foldline.proxy.errors import ProxyError
 from foldline.proxy.services import Services
 from foldline.storage.store import StoreError

@@ -112,3 +112,10 @@ class Gate:
 
 def _on_dashboard(request: web.Request) -> bool:
     return f"{request.path}/".startswith(f"{DASHBOARD}/")
+
+
+def dashboard_link(origin: str, services: Services) -> str:
+    """For a terminal. A token that the operator chose is never printed: they know it already."""
+    if services.settings.admin_token:
+        return f"{origin}{DASHBOARD} (sign in with your admin_token)"
+    return f"{origin}{DASHBOARD}?token={services.token}"

@@ -3,8 +3,8 @@
 from aiohttp import web
 
 from foldline.proxy.admin.api import Api
+from foldline.proxy.admin.dashboard.pages import Pages
 from foldline.proxy.admin.gate import Gate
-from foldline.proxy.admin.pages import Pages
 from foldline.proxy.errors import ProxyError
 from foldline.proxy.services import Services
 

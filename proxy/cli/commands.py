@@ -136,7 +136,7 @@ def status(
 
         emit(with_store(settings, overview, limit, offset), json, status.print_overview)
     else:
-        from foldline.proxy.admin.inspection import describe
+        from foldline.proxy.admin.log.inspection import describe
 
         described = with_services(settings, describe, session, branch, limit)
         emit(described.flat(), json, lambda _: status.print_session(described))
@@ -153,7 +153,7 @@ def show(
     config: Config = None,
 ) -> None:
     """Print a message, or a block and what it stands for."""
-    from foldline.proxy.admin.originals import show
+    from foldline.proxy.admin.log.originals import show
     from foldline.proxy.cli.printing import emit
     from foldline.proxy.cli.store import existing, with_services
     from foldline.proxy.cli.text import print_shown
@@ -171,7 +171,7 @@ def search(
     config: Config = None,
 ) -> None:
     """Search every stored message and summary."""
-    from foldline.proxy.admin.originals import search
+    from foldline.proxy.admin.log.originals import search
     from foldline.proxy.cli.printing import emit
     from foldline.proxy.cli.store import existing, with_services
     from foldline.proxy.cli.text import print_hits
@@ -193,7 +193,7 @@ def compress(
     config: Config = None,
 ) -> None:
     """Replace a range of messages with your own summary."""
-    from foldline.proxy.admin.changes import compress
+    from foldline.proxy.admin.log.changes import compress
     from foldline.proxy.cli.printing import emit
     from foldline.proxy.cli.store import existing, with_services
     from foldline.proxy.cli.text import print_change
@@ -207,7 +207,7 @@ def fold(
     session: Session, branch: Branch = "", json: Json = False, db: Db = None, config: Config = None
 ) -> None:
     """Ask for a fold at the session's next request."""
-    from foldline.proxy.admin.changes import fold
+    from foldline.proxy.admin.log.changes import fold
     from foldline.proxy.cli.printing import emit
     from foldline.proxy.cli.store import existing, with_services
     from foldline.proxy.cli.text import print_change
@@ -242,7 +242,7 @@ def delete(
     config: Config = None,
 ) -> None:
     """Delete a session and all of its text."""
-    from foldline.proxy.admin.changes import delete
+    from foldline.proxy.admin.log.changes import delete
     from foldline.proxy.cli.printing import emit
     from foldline.proxy.cli.store import confirmed, existing, with_services
     from foldline.proxy.cli.text import print_change

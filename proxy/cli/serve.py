@@ -9,6 +9,7 @@ import sys
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+from foldline.proxy.admin.gate import dashboard_link
 from foldline.proxy.config import ConfigError, Settings
 from foldline.proxy.http.server import serving
 from foldline.proxy.services import Services
@@ -61,4 +62,4 @@ def _greeting(services: Services) -> str:
     for path, url in targets.items():
         base = services.url + path + ("" if "anthropic" in url else "/v1")
         lines.append(f"  {base:<40} for {url.partition('?')[0]}")
-    return "\n".join([*lines, f"Dashboard: {services.url}/ui?token={services.token}"])
+    return "\n".join([*lines, f"Dashboard: {dashboard_link(services.url, services)}"])

@@ -9,7 +9,7 @@ from foldline.proxy.admin.wording import claim_marks, happenings, money, origin,
 from foldline.proxy.cli.printing import heading, say, table
 
 if TYPE_CHECKING:
-    from foldline.proxy.admin.inspection import Description
+    from foldline.proxy.admin.log.inspection import Description
 
 
 def saving(figures: Figures) -> str:

@@ -2,9 +2,9 @@
 
 import sys
 
-from foldline.proxy.admin.changes import Changed
-from foldline.proxy.admin.export import export
-from foldline.proxy.admin.originals import Hits, Shown
+from foldline.proxy.admin.log.changes import Changed
+from foldline.proxy.admin.log.export import export
+from foldline.proxy.admin.log.originals import Hits, Shown
 from foldline.proxy.admin.wording import when
 from foldline.proxy.cli.printing import heading, say, table
 from foldline.proxy.services import Services

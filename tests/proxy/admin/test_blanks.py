@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from foldline.engines.core.matching import match
 from foldline.engines.core.records import Revision, Version
-from foldline.proxy.admin.blanks import blank_branch
+from foldline.proxy.admin.log.blanks import blank_branch
 from foldline.proxy.sessions.session import Session
 from foldline.proxy.wire.chat.wire import Chat
 from foldline.storage.store import Identity

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foldline.engines.economics.report import Report, Totals
-from foldline.proxy.admin.chart import chart
+from foldline.proxy.admin.dashboard.chart import chart
 from foldline.proxy.admin.figures import Figures
 from foldline.proxy.admin.wording import money, short, visible
 

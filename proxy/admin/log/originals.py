@@ -8,9 +8,9 @@ from foldline.engines.core.refs import Ref
 from foldline.engines.core.steps import Hit
 from foldline.engines.recall.search import preview
 from foldline.proxy.admin.figures import PAGE
-from foldline.proxy.admin.inspection import item
+from foldline.proxy.admin.log.inspection import item
+from foldline.proxy.admin.log.stored import Stored, opened
 from foldline.proxy.admin.lookup import find_session
-from foldline.proxy.admin.stored import Stored, opened
 from foldline.proxy.errors import ProxyError
 from foldline.proxy.services import Services
 

@@ -9,11 +9,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from foldline.engines.core.log import Log
 from foldline.engines.fold.state import fold_status
-from foldline.proxy.admin import chart, figures, inspection, originals, wording
+from foldline.proxy.admin import figures, wording
 from foldline.proxy.admin.api import download
+from foldline.proxy.admin.dashboard import chart
 from foldline.proxy.admin.gate import Gate, number
+from foldline.proxy.admin.log import inspection, originals
+from foldline.proxy.admin.log.stored import opened
 from foldline.proxy.admin.lookup import find_session
-from foldline.proxy.admin.stored import opened
 from foldline.proxy.errors import ProxyError
 from foldline.proxy.services import Services
 

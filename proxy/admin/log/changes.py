@@ -9,8 +9,8 @@ from foldline.engines.acp.compress import compress_range
 from foldline.engines.core.arguments import ToolError, problems
 from foldline.engines.core.turn import Turn
 from foldline.engines.fold.state import request_fold
+from foldline.proxy.admin.log.stored import opened
 from foldline.proxy.admin.lookup import find_session
-from foldline.proxy.admin.stored import opened
 from foldline.proxy.errors import ProxyError
 from foldline.proxy.request.agent_request import RACES
 from foldline.proxy.services import Services

@@ -16,8 +16,8 @@ from foldline.engines.core.turn import Turn
 from foldline.engines.fold.state import FoldStatus, fold_status
 from foldline.engines.reduction.summary import excerpt
 from foldline.proxy.admin.figures import PAGE, Activity, SessionFigures, activity, session_figures
+from foldline.proxy.admin.log.stored import Stored, opened
 from foldline.proxy.admin.lookup import find_session
-from foldline.proxy.admin.stored import Stored, opened
 from foldline.proxy.services import Services
 
 PREVIEW = 160

@@ -18,8 +18,8 @@ from foldline.engines.core.records import (
 )
 from foldline.engines.core.refs import Ref
 from foldline.proxy.admin.figures import session_figures
-from foldline.proxy.admin.inspection import view_items
-from foldline.proxy.admin.stored import BATCH, opened
+from foldline.proxy.admin.log.inspection import view_items
+from foldline.proxy.admin.log.stored import BATCH, opened
 from foldline.proxy.admin.wording import visible
 from foldline.proxy.errors import ProxyError
 from foldline.proxy.services import Services

@@ -10,7 +10,7 @@ from foldline.engines.core.records import Block, Entry
 from foldline.engines.core.refs import Ref, parse_ref
 from foldline.engines.core.turn import Terms, Turn
 from foldline.engines.core.view import Viewer
-from foldline.proxy.admin.blanks import blank_branch
+from foldline.proxy.admin.log.blanks import blank_branch
 from foldline.proxy.admin.lookup import find_session
 from foldline.proxy.errors import ProxyError
 from foldline.proxy.http.routes import WIRES

@@ -1,0 +1,1 @@
+"""Reading and changing one session: its messages, blocks and turns."""
