@@ -1,6 +1,6 @@
 """What goes upstream: the branch's newest plan, then the later entries, with hidden exchanges."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from foldline.engines.core.branch import Branch
@@ -17,6 +17,8 @@ class View:
     covers: list[Cover] = field(default_factory=list)  # the plan's, less any that are outdated
     messages: list[Message] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)  # of each message; a block's is its start
+    # The results of the proxy's tools, uncut. A plan trims them under the entry at their position.
+    hidden: list[tuple[int, Message]] = field(default_factory=list)
     tokens: int = 0
     altered: bool = False  # whether it differs from what the client sent
 
@@ -47,7 +49,7 @@ class Viewer:
     """Makes views, and keeps the messages that it had to write for the next one."""
 
     def __init__(self, writer: Writer) -> None:
-        self._writer = writer
+        self.writer = writer
         self._written: dict[object, Sequence[Message]] = {}
         self._plan: Plan | None = None
 
@@ -91,17 +93,28 @@ class Viewer:
             if position < resume:
                 continue
             number, message = branch.entries[position].number, branch.messages[position]
+            planned = trims.get(number, [])
             if number in log.exchanges and (stop := _restorable(log, branch, number)):
-                _add(view, position, self._described(log.exchanges[number].messages))
+                self._add_hidden(
+                    view, position, self._described(log.exchanges[number].messages), planned
+                )
                 number, resume = branch.entries[stop - 1].number, stop
             elif number in trims or number in log.trims:
-                cuts = [*log.trims.get(number, ()), *trims.get(number, ())]
+                cuts = [*log.trims.get(number, ()), *planned]
                 _add(view, position, self._trimmed(message, cuts))
             else:
                 view.messages.append(message)
                 view.positions.append(position)
             if number in log.asides and not covered:
-                _add(view, position, list(self._asides(view, log, number, False)))
+                self._add_hidden(view, position, self._asides(view, log, number, False), planned)
+
+    def _add_hidden(
+        self, view: View, position: int, messages: Iterable[Message], trims: list[Trim]
+    ) -> None:
+        for message in messages:
+            if message.results:
+                view.hidden.append((position, message))
+            _add(view, position, self._trimmed(message, trims) if trims else [message])
 
     def _asides(self, view: View, log: Log, number: int, covered: bool) -> Iterator[Message]:
         in_force = view.plan_number
@@ -124,23 +137,23 @@ class Viewer:
                 _add(view, position, [message])
                 continue
             if (key := (UNSIGNED, message.raw)) not in self._written:
-                self._written[key] = self._writer.without_reasoning(message)
+                self._written[key] = self.writer.without_reasoning(message)
             _add(view, position, self._written[key])
 
     def _user(self, text: str) -> Sequence[Message]:
         if text not in self._written:
-            self._written[text] = [self._writer.user(text).owned()]
+            self._written[text] = [self.writer.user(text).owned()]
         return self._written[text]
 
     def _described(self, raws: tuple[bytes, ...]) -> Sequence[Message]:
         if raws not in self._written:
-            self._written[raws] = [self._writer.describe(raw) for raw in raws]
+            self._written[raws] = [self.writer.describe(raw) for raw in raws]
         return self._written[raws]
 
     def _trimmed(self, message: Message, trims: list[Trim]) -> Sequence[Message]:
         texts = {trim.part: trim.text for trim in trims if trim.key == message.key}
         if (key := (message.raw, *texts.items())) not in self._written:
-            self._written[key] = [self._writer.edit(message, texts) if texts else message]
+            self._written[key] = [self.writer.edit(message, texts) if texts else message]
         return self._written[key]
 
 

@@ -147,6 +147,7 @@ def _terms(inbound: Inbound, thread: BranchCache, now: float) -> tuple[Terms, bo
         takes_tools=envelope.tool_room >= max(len(lineup.tools), 1),
         tool_names=lineup.renamed,
         engines=lineup.names,
+        features=lineup.features,
     )
     return terms, expired
 
