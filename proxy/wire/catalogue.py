@@ -3,7 +3,13 @@
 from foldline.proxy.config import MIN_WINDOW, ModelOptions
 from foldline.proxy.wire.values import Json, mapping, number, objects
 
-WINDOWS = ("max_input_tokens", "context_window", "context_length", "max_model_len")
+WINDOWS = (
+    "max_input_tokens",
+    "context_window",
+    "context_length",
+    "max_model_len",
+    "inputTokenLimit",
+)
 PRICES = {
     "input": "prompt",
     "cache_read": "input_cache_read",
@@ -15,7 +21,7 @@ PRICES = {
 def listed(reply: object, model: str) -> ModelOptions:
     """From `/models`, or Ollama's `/api/ps`."""
     items = objects(mapping(reply).get("data") or mapping(reply).get("models"))
-    names = (model, f"{model}:latest")
+    names = (model, f"{model}:latest", f"models/{model}")
     found = next((item for item in items if (item.get("id") or item.get("name")) in names), {})
     if not found and len(items) == 1 and "meta" in items[0]:
         found = items[0]  # llama.cpp serves its one model under any name

@@ -17,7 +17,10 @@ RESPELLED = {"computer_screenshot": {"type": "input_image", "detail": "auto"}}
 
 def shown_again(wire: Wire, pictures: Sequence[Picture]) -> Message:
     """A user message with the images as their client sent them."""
-    note = load_object(wire.user(NOTE.format(refs=", ".join(p.ref for p in pictures))).raw)
+    notice = wire.user(NOTE.format(refs=", ".join(p.ref for p in pictures)))
+    if shown := wire.with_images(notice, [(original, part) for _, original, part in pictures]):
+        return shown.owned()
+    note = load_object(notice.raw)
     content = as_items(note["content"])
     for _, original, part in pictures:
         found = (i for i in _images(load_object(original.raw)) if part_of(i).name == part.name)

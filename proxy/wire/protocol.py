@@ -11,7 +11,7 @@ from foldline.engines.core.engine import Offer
 from foldline.engines.core.errors import FoldlineError
 from foldline.engines.core.message import Message, Part
 from foldline.engines.economics.prices import Usage
-from foldline.proxy.wire.sse import Event
+from foldline.proxy.wire.sse import KEEP_ALIVE, Event, Framer, Framing
 
 Fields = Mapping[str, bytes]  # a body's values, less the history, as the client spelled them
 
@@ -98,6 +98,15 @@ class Reply(ABC):
         self.envelope, self.hidden = envelope, hidden
         self.ended = False  # the round's last event has come, whether or not the server hangs up
 
+    def is_stream(self, content_type: str) -> bool:
+        """Whether a round of this type goes to `feed`, rather than to `load`."""
+        unnamed = "json" not in content_type and "html" not in content_type
+        return "event-stream" in content_type or (self.envelope.stream and unnamed)
+
+    def framer(self, max_bytes: int) -> Framing:
+        """What cuts a streamed round into events."""
+        return Framer(max_bytes)
+
     @abstractmethod
     def feed(self, event: Event) -> bytes:
         """Take one event of a streamed round; return what the client may have now."""
@@ -132,10 +141,35 @@ class Wire(ABC):
     endpoint: str  # how its path ends
     history_field: str
     takes_text = False  # whether a plain string may stand for the history
+    keep_alive = KEEP_ALIVE  # fills a silence in a stream
+
+    def at(self, path: str, query: str) -> "tuple[Wire, str] | None":
+        """The wire for a request to this URL, and the endpoint that its path ends with.
+
+        None if the path is not this protocol's. Where the URL says what other protocols say in
+        the body, such as the model, the wire returned knows it.
+        """
+        return (self, self.endpoint) if path.endswith(self.endpoint) else None
+
+    def unwrapped(self, count: bytes) -> bytes | None:
+        """The request that the body of a token count wraps, if it wraps one."""
+        return None
+
+    def wrapped(self, request: bytes) -> bytes:
+        """Undoes `unwrapped`."""
+        return request
+
+    def grouped(self, data: bytes, spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        """From where the history's items lie in `data` to where its messages do."""
+        return spans
 
     @abstractmethod
     def describe(self, raw: bytes) -> Message:
-        """Raises `Unreadable` if this is no message."""
+        """Raises `Unreadable` if this is no message. The message may have a tidier `raw`."""
+
+    def describe_after(self, raw: bytes, before: Message) -> Message:
+        """`describe`, where the message before this one is known."""
+        return self.describe(raw)
 
     @abstractmethod
     def envelope(self, fields: Fields, leading: Sequence[Message]) -> Envelope:
@@ -159,6 +193,10 @@ class Wire(ABC):
     @abstractmethod
     def without_reasoning(self, message: Message) -> Sequence[Message]:
         """The message less its reasoning; nothing if that was all of it."""
+
+    def with_images(self, note: Message, images: Sequence[tuple[Message, Part]]) -> Message | None:
+        """The note with these images. None if `pictures.py` can write it, from typed items."""
+        return None
 
     @abstractmethod
     def dress(self, envelope: Envelope, additions: Additions) -> Envelope:

@@ -1,7 +1,7 @@
 """Server-sent events, framed in any way that the standard allows."""
 
 import re
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -19,6 +19,12 @@ class EventTooLarge(FoldlineError):
 class Event(msgspec.Struct, gc=False):
     raw: bytes  # as it came, with its blank line
     data: bytes  # empty for a comment
+
+
+class Framing(Protocol):
+    def feed(self, chunk: bytes) -> list[Event]: ...
+
+    def close(self) -> list[Event]: ...
 
 
 class Framer:
