@@ -53,11 +53,14 @@ class Message(Struct, frozen=True, gc=False):
     results: tuple[Part, ...]
     pinned: bool = False  # it defines tools or holds provider state, so no block may replace it
     own: bool = False  # the proxy wrote it
+    is_block: bool = False  # the proxy wrote it to stand in for earlier messages
 
     @classmethod
     def of(cls, raw: bytes, role: Role, parts: Iterable[Part], *, pinned: bool = False) -> Self:
-        parts, tokens = tuple(parts), MESSAGE_TOKENS
-        calls, results = [], []
+        parts = tuple(parts)
+        tokens = MESSAGE_TOKENS
+        calls = []
+        results = []
         for part in parts:
             tokens += part.tokens
             if part.kind == "call":
@@ -69,6 +72,9 @@ class Message(Struct, frozen=True, gc=False):
 
     def owned(self) -> Self:
         return replace(self, own=True)
+
+    def as_block(self) -> Self:
+        return replace(self, own=True, is_block=True)
 
     @property
     def prose(self) -> str:
@@ -113,7 +119,8 @@ def _readable(part: Part) -> str:
 
 def _key(role: Role, parts: tuple[Part, ...]) -> bytes:
     # Clients respell call ids, JSON and outer whitespace, drop reasoning and join text parts.
-    prose, pieces = "", []
+    prose = ""
+    pieces = []
     for part in parts:
         if part.kind == "text":
             prose += part.text if role == "assistant" else part.text.strip()
