@@ -21,11 +21,12 @@ Kind = Literal[
     "tasks",  # keeps the to-do list
     "agent",  # starts or addresses a sub-agent
     "skill",
+    "reply",  # speaks to the user
     "unknown",
 ]
 Status = Literal["ok", "failed", "refused", "running", "unknown"]
 SaidKind = Literal[
-    "user",  # the user's own words: a prompt, words typed mid-turn, the reason for a refusal
+    "user",  # the user's own words: a prompt, or the reason for a refusal
     "answer",  # the user's answer to the question in `source`
     "question",  # the agent's question to the user, with its options
     "reply",  # the agent's words to the user, sent through a tool
@@ -34,7 +35,7 @@ SaidKind = Literal[
     "brief",  # what the agent told a sub-agent
     "report",  # what a sub-agent, or a notice about a background job, told the agent
     "rules",  # a skill or rules file, named in `source`; its author may be anybody
-    "reminder",  # the client's or a hook's words to the agent
+    "reminder",  # what the client or a hook added, such as words that the user typed mid-turn
     "boilerplate",  # the client's stock phrases, which say nothing of this session
     "result",  # a tool's output that came in a user message
 ]
@@ -46,6 +47,7 @@ class Change(NamedTuple):
     path: str
     old: str | None
     new: str
+    everywhere: bool = False  # at every occurrence of `old`, not only the first
 
 
 class FileText(NamedTuple):
@@ -84,6 +86,7 @@ class Action(Struct, frozen=True, gc=False):
     partial: bool = False  # a read that may show only part of its files
     sweeping: bool = False  # it may change files beyond `writes` and `deletes`
     masked: bool = False  # the exit status may hide a failure, as after `make | tail`
+    tests: bool = False  # it runs a test runner
     job: str = ""  # the background job that a `poll` addresses
     texts: tuple[str, ...] = ()  # every string among the arguments, unescaped
 
@@ -102,6 +105,7 @@ class Outcome(Struct, frozen=True, gc=False):
     line: str = ""  # what tells most: the failure, a commit's or push's report, a tally of tests
     job: str = ""  # the id of the background job that it started or reports on
     files: tuple[FileText, ...] = ()  # only where the output is certainly that file's text
+    tests_passed: bool | None = None  # None if it ran no tests, or the output does not say
 
     @property
     def failed(self) -> bool:

@@ -1,0 +1,36 @@
+"""The paths that calls name. No file system is consulted."""
+
+import posixpath
+
+RULES_NAMES = frozenset(
+    """skill.md agent.md agents.md agents.local.md agents.override.md claude.md claude.local.md
+    gemini.md qwen.md conventions.md copilot-instructions.md .cursorrules .windsurfrules
+    .clinerules""".split()
+)
+RULES_FOLDERS = ("/.claude/rules/", "/.cursor/rules/", "/.windsurf/rules/", "/.clinerules/")
+
+
+def resolve(path: str, directory: str = "") -> str:
+    """One spelling of a path, made absolute if the directory is."""
+    path = path.replace("\\", "/")
+    if path.startswith("~") or path[1:2] == ":":
+        return posixpath.normpath(path)
+    return posixpath.normpath(posixpath.join(directory.replace("\\", "/"), path))
+
+
+def same_path(one: str, other: str) -> bool:
+    """Whether two normalised paths may name one file: a relative one matches any that it ends."""
+    one = _known_end(one)
+    other = _known_end(other)
+    return one == other or one.endswith("/" + other) or other.endswith("/" + one)
+
+
+def is_rules_file(path: str) -> bool:
+    """Whether agents load a file of this name as their instructions."""
+    if posixpath.basename(path).lower() in RULES_NAMES:
+        return True
+    return any(folder in "/" + path for folder in RULES_FOLDERS)
+
+
+def _known_end(path: str) -> str:
+    return path.removeprefix("~/").rpartition("../")[2]

@@ -1,0 +1,118 @@
+"""What each agent's tools mean. To teach foldline another agent, add its names here.
+
+Names are compared without case or punctuation, so `TodoWrite` is `todo_write`. A tool that is not
+listed is `unknown`: it is kept as a deed, and may have changed any file. A name alone proves
+nothing, so a tool that lacks the arguments of its kind is `unknown` too.
+"""
+
+from foldline.engines.toolcalls.facts import Kind
+
+TOOLS: dict[str, dict[Kind, str]] = {
+    "Claude Code": {
+        "read": "Read",
+        "search": "Grep Glob LS LSP ToolSearch WebSearch",
+        "fetch": "WebFetch",
+        "write": "Write",
+        "edit": "Edit MultiEdit NotebookEdit",
+        "shell": "Bash",
+        "poll": "TaskOutput BashOutput TaskStop KillShell",
+        "ask": "AskUserQuestion",
+        "plan": "EnterPlanMode ExitPlanMode",
+        "tasks": "TodoWrite TaskCreate TaskUpdate TaskList TaskGet",
+        "agent": "Task Agent SendMessage",
+        "skill": "Skill",
+    },
+    "Codex": {
+        "read": "view_image",
+        "search": "tool_search web_search list_dir grep_files",
+        "edit": "apply_patch",
+        "shell": "exec_command shell_command shell local_shell exec",
+        "poll": "write_stdin wait",
+        "ask": "request_user_input",
+        "tasks": "update_plan",
+        "agent": "spawn_agent send_input wait_agent followup_task",
+    },
+    "OpenCode and pi": {
+        "read": "read",
+        "search": "grep glob list ls find codesearch",
+        "fetch": "webfetch",
+        "write": "write",
+        "edit": "edit patch",
+        "shell": "bash",
+        "ask": "question",
+        "plan": "plan_enter plan_exit",
+        "tasks": "todowrite todoread",
+        "agent": "task",
+        "skill": "skill",
+    },
+    "Gemini CLI and Qwen Code": {
+        "read": "read_file",
+        "search": "grep_search search_file_content list_directory read_many_files google_web_search",
+        "fetch": "web_fetch",
+        "write": "write_file",
+        "edit": "replace",
+        "shell": "run_shell_command",
+        "ask": "ask_user",
+        "plan": "enter_plan_mode exit_plan_mode",
+        "tasks": "write_todos todo_write",
+        "agent": "invoke_agent codebase_investigator",
+        "skill": "activate_skill",
+    },
+    "Cline, Roo Code and Cursor": {
+        "search": "search_files list_files list_code_definition_names codebase_search file_search",
+        "write": "write_to_file",
+        "edit": "replace_in_file apply_diff edit_file search_replace",
+        "delete": "delete_file",
+        "shell": "execute_command run_terminal_cmd",
+        "ask": "ask_followup_question",
+        "tasks": "update_todo_list",
+        "reply": "attempt_completion plan_mode_respond",
+        "skill": "use_skill load_skill",
+    },
+    "OpenHands, SWE-agent and smolagents": {
+        "fetch": "visit_webpage",
+        "edit": "str_replace_editor str_replace_based_edit_tool file_editor",
+        "shell": "execute_bash terminal",
+        "reply": "finish final_answer",
+    },
+}
+# An editor that does several jobs names the job in its `command`.
+EDITOR_JOBS: dict[str, Kind] = {"view": "read", "create": "write"}
+STOPPING_TOOLS = ("taskstop", "killshell")
+
+# The names that these tools give to each argument.
+PATH = ("file_path", "filePath", "path", "absolute_path", "target_file", "notebook_path", "file")
+OLD = ("old_string", "oldString", "oldText", "old_str", "old_text")
+NEW = ("new_string", "newString", "newText", "new_str", "new_text")
+EVERYWHERE = ("replace_all", "replaceAll", "allow_multiple")
+CONTENT = ("content", "file_text", "contents", "text")
+RANGE = ("offset", "limit", "view_range", "start_line", "end_line", "pages")
+COMMAND = ("command", "cmd", "script", "input")
+DIRECTORY = ("workdir", "cwd", "working_directory", "directory", "dir_path")
+PATCH = ("input", "patch", "patchText", "command", "cmd")
+QUERY = ("pattern", "query", "q", "regex", "glob")
+JOB = ("session_id", "task_id", "bash_id", "shell_id", "cell_id")
+TITLE = ("url", "description", "title", "subject", "skill", "name", "task_name")
+BRIEF = ("prompt", "message", "objective")
+REPLY = ("result", "response", "answer", "message")
+TASKS = ("todos", "plan")
+TASK_TEXT = ("content", "step", "subject", "title", "task", "text", "description")
+
+
+def plain_name(tool: str) -> str:
+    return tool.rpartition(".")[2].lower().replace("_", "").replace("-", "")
+
+
+def kind_of(tool: str) -> Kind:
+    return _KINDS.get(plain_name(tool), "unknown")
+
+
+def _by_name() -> dict[str, Kind]:
+    kinds: dict[str, Kind] = {}
+    for agent in TOOLS.values():
+        for kind, names in agent.items():
+            kinds.update(dict.fromkeys(map(plain_name, names.split()), kind))
+    return kinds
+
+
+_KINDS = _by_name()
