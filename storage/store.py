@@ -83,6 +83,9 @@ class Store(Protocol):
 
     async def records(self, session: str, start: int = 0) -> list[Record]: ...
 
+    async def first_records(self, session: str) -> list[Record]:
+        """The records of the session's first batch, which hold its opening messages."""
+
     async def append(self, batch: Batch) -> None: ...
 
     async def originals(self, session: str, contents: Sequence[bytes]) -> dict[bytes, bytes]:
@@ -121,6 +124,15 @@ class Store(Protocol):
         `notable` takes only those with a rewrite, miss, bypass or fault. `spread` takes turns at
         even steps over the whole session, for a chart.
         """
+
+    async def reports_from(self, session: str, start: int) -> list[Report]:
+        """Every report but the first `start`, in the order in which they were stored."""
+
+    async def summaries(self, sessions: Sequence[str]) -> dict[str, bytes]:
+        """What `keep_summaries` was last given, for those of the sessions that have it."""
+
+    async def keep_summaries(self, summaries: Mapping[Identity, bytes]) -> None:
+        """Keep a value beside each session, unless the session has been deleted meanwhile."""
 
     async def delete(self, session: str) -> bool:
         """Remove a session and every trace of its text. False if there was none."""

@@ -117,6 +117,13 @@ def records(session: str, start: int) -> Script[list[Record]]:
     return found[start - rows[-1][0] :] if rows else []
 
 
+def first_records(session: str) -> Script[list[Record]]:
+    rows = yield from run(
+        f"SELECT data FROM records WHERE session = {KEY} ORDER BY stop LIMIT 1", blob(session)
+    )
+    return _records.decode(unpack(rows[0][0])) if rows else []
+
+
 def marked(marks: Sequence[bytes], limit: int) -> Script[list[Identity]]:
     rows = yield from run_among(
         f"""{LISTING} WHERE key IN (SELECT session FROM marks WHERE mark IN (*?))
@@ -167,6 +174,15 @@ def reports(session: str, limit: int, notable: bool, spread: bool) -> Script[lis
     return [_report.decode(data) for _, data in sorted(rows, key=lambda row: row[0])]
 
 
+def reports_from(session: str, start: int) -> Script[list[Report]]:
+    rows = yield from run(
+        f"SELECT data FROM reports WHERE session = {KEY} AND number > ? ORDER BY number",
+        blob(session),
+        start,
+    )
+    return [_report.decode(data) for (data,) in rows]
+
+
 def oldest() -> Script[list[tuple[str, float, int]]]:
     """Each session's id, last update and rough size."""
     rows = yield from run("SELECT id, updated, bytes FROM sessions ORDER BY updated, key")
@@ -181,7 +197,7 @@ def delete(dialect: Dialect, session: str, unless_after: float) -> Script[bool]:
         unless_after,
     )
     for key, replay, packed_totals in rows:
-        for table in ("records", "marks", "reports"):
+        for table in ("records", "marks", "reports", "summaries"):
             yield from run(f"DELETE FROM {table} WHERE session = ?", key)
         yield from texts.remove(dialect, key)
         loss = Totals(*(-value for value in astuple(_totals.decode(packed_totals))))

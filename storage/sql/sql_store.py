@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from foldline.engines.core.records import Record
 from foldline.engines.core.steps import Hit
@@ -14,6 +14,7 @@ from foldline.storage.search.queries import search
 from foldline.storage.search.scope import Scope
 from foldline.storage.sql import sessions, settings, texts
 from foldline.storage.sql.database import Damaged, Database, Script, Statement, blob
+from foldline.storage.sql.summaries import read_summaries, write_summaries
 from foldline.storage.store import Batch, Identity, Listing, Stamp, StoreError
 
 # Indexing many passages at once makes fewer segments to merge.
@@ -56,6 +57,9 @@ class SqlStore:
     async def records(self, session: str, start: int = 0) -> list[Record]:
         return await self._database.read(sessions.records(session, start))
 
+    async def first_records(self, session: str) -> list[Record]:
+        return await self._database.read(sessions.first_records(session))
+
     async def append(self, batch: Batch) -> None:
         await self._database.write(sessions.append(self._dialect, batch))
         self._untidy.set()
@@ -92,6 +96,15 @@ class SqlStore:
         self, session: str, limit: int, *, notable: bool = False, spread: bool = False
     ) -> list[Report]:
         return await self._database.read(sessions.reports(session, limit, notable, spread))
+
+    async def reports_from(self, session: str, start: int) -> list[Report]:
+        return await self._database.read(sessions.reports_from(session, start))
+
+    async def summaries(self, sessions: Sequence[str]) -> dict[str, bytes]:
+        return await self._database.read(read_summaries(sessions))
+
+    async def keep_summaries(self, summaries: Mapping[Identity, bytes]) -> None:
+        await self._database.write(write_summaries(self._dialect, summaries))
 
     async def delete(self, session: str) -> bool:
         deleted = await self._database.write(self._delete(session, math.inf))
