@@ -81,16 +81,20 @@ def split(wire: Wire, data: Chunks, previous: Body | None, shared: int, max_mess
             _outline(wire, bytes(data))  # for the position of the fault in what the client sent
         raise
     done = spans.pop(0)[1] if shared else 0
+    spans = wire.grouped(rest, spans)
     if shared + len(spans) > max_messages:
-        message = f"The request has over {max_messages:,} messages. Raise limits.messages."
-        raise ProxyError(413, "too_many_messages", message)
+        cause = f"The request has over {max_messages:,} messages. Raise limits.messages."
+        raise ProxyError(413, "too_many_messages", cause)
     known = {message.raw: message for message in messages[shared:]}
     del messages[shared:]
     offset = len(data) - len(rest)
     for begin, end in spans:
         raw = rest[begin:end]
-        messages.append((known and known.get(raw)) or wire.describe(raw))
-        pieces += (rest[done:begin], messages[-1].raw)
+        message = known.get(raw) if known else None
+        if message is None:
+            message = wire.describe_after(raw, messages[-1]) if messages else wire.describe(raw)
+        messages.append(message)
+        pieces += (rest[done:begin], message.raw if message.raw == raw else raw)
         starts.extend((begin + offset, end + offset))
         done = end
     if wire.history_field in fields:
@@ -99,7 +103,8 @@ def split(wire: Wire, data: Chunks, previous: Body | None, shared: int, max_mess
     del history[: len(leading)]
     if not history:
         raise Unreadable(f"no {wire.history_field}")
-    if previous and (previous.envelope.leading, previous.envelope.fields) == (leading, fields):
+    head = (wire, leading, fields)
+    if previous and (previous.wire, previous.envelope.leading, previous.envelope.fields) == head:
         envelope = previous.envelope
     else:
         envelope = wire.envelope(fields, leading)
