@@ -11,7 +11,7 @@ from tests.support.script import PROTOCOLS
 from tests.support.upstream import Upstream
 
 ON_POSTGRES = bool(os.environ.get("FOLDLINE_TEST_POSTGRES"))
-SDK_PREFIXES = ("OPENAI_", "ANTHROPIC_")
+SDK_PREFIXES = ("OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_")
 
 settings.register_profile(
     "seeded",

@@ -19,10 +19,12 @@ from dataclasses import dataclass, field
 import anthropic
 import openai
 
+from tests.support import agent_gemini
 from tests.support.script import CALL_HEADER, Call
 from tests.support.upstream import MODEL
 
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
+PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
 MARK = {"type": "ephemeral"}
 
 
@@ -30,8 +32,8 @@ class StreamFailed(Exception):
     """A Responses stream ended in `response.failed`, which the SDK does not raise."""
 
 
-ERRORS = (openai.APIError, anthropic.APIError, StreamFailed)
-STATUS_ERRORS = (openai.APIStatusError, anthropic.APIStatusError)
+ERRORS = (openai.APIError, anthropic.APIError, StreamFailed, agent_gemini.Refused)
+STATUS_ERRORS = (openai.APIStatusError, anthropic.APIStatusError, agent_gemini.Refused)
 
 
 @dataclass
@@ -61,6 +63,10 @@ class Clients:
         self._made = {}
 
     def get(self, protocol, url, key):
+        if protocol == "gemini":
+            if protocol not in self._made:
+                self._made[protocol] = agent_gemini.Client()
+            return self._made[protocol].with_options(url, key)
         if protocol == "messages":
             kind, base = anthropic.AsyncAnthropic, url
         else:
@@ -121,10 +127,16 @@ class Agent:
         )
 
     def add_user(self, content):
+        if self.protocol == "gemini":
+            self.history.append(agent_gemini.user(content))
+            return
         self.history.append({"role": "user", "content": content})
 
     def add_results(self, *results):
         pairs = list(zip(self.heard.calls, results, strict=True))
+        if self.protocol == "gemini":
+            self.add_user([agent_gemini.result(call, text) for call, text in pairs])
+            return
         if self.protocol == "messages":
             self.add_user(
                 [{"type": "tool_result", "tool_use_id": c.id, "content": text} for c, text in pairs]
@@ -140,6 +152,8 @@ class Agent:
     def body(self):
         """The next request, for a test that sends it by other means. It lacks `stream`."""
         tools = [{"name": name, "description": f"The {name} tool."} for name in self.tools]
+        if self.protocol == "gemini":
+            return agent_gemini.body(self.history, self.system, tools, SCHEMA) | self.extra
         if self.protocol == "chat":
             system = [{"role": "system", "content": self.system}] if self.system else []
             body = {"messages": system + self.history}
@@ -158,10 +172,17 @@ class Agent:
             tools = [{"type": "function", **tool, "parameters": SCHEMA} for tool in tools]
         return {"model": self.model, **body, **({"tools": tools} if tools else {}), **self.extra}
 
+    def path(self):
+        """Where that request goes, after `url`."""
+        if self.protocol != "gemini":
+            return PATHS[self.protocol]
+        method = "streamGenerateContent?alt=sse" if self.stream else "generateContent"
+        return f"/v1beta/models/{self.model}:{method}"
+
     async def send(self, headers=None):
         # As `extra_body`, the history skips the SDKs' slow walk over typed parameters.
         options = {"extra_body": self.body(), "extra_headers": {**self.headers, **(headers or {})}}
-        talk = {"chat": _chat, "messages": _messages, "responses": _responses}[self.protocol]
+        talk = TALK[self.protocol]
         self.heard = await talk(self.client, self.stream, {"model": self.model, **options})
         self.history += self.heard.messages
         if self.pause:
@@ -272,3 +293,28 @@ async def _responses(client, stream, options):
     heard.headers, heard.prompt_tokens = response.headers, heard.usage.get("input_tokens", 0)
     heard.cached_tokens = heard.usage.get("input_tokens_details", {}).get("cached_tokens", 0)
     return heard
+
+
+async def _gemini(client, stream, options):
+    heard = Heard()
+    chunks, heard.headers = await client.generate(stream, **options)
+    parts = agent_gemini.joined_parts(chunks)
+    for part in parts:
+        if call := part.get("functionCall"):
+            arguments = json.dumps(call["args"], ensure_ascii=False)
+            heard.calls.append(Call(call["name"], arguments, call.get("id", "")))
+        elif part.get("thought"):
+            heard.reasoning += part["text"]
+        else:
+            heard.text += part.get("text", "")
+    heard.messages = [{"role": "model", "parts": parts}]
+    heard.events = chunks if stream else []
+    for chunk in chunks:
+        heard.finish = chunk["candidates"][0].get("finishReason", heard.finish)
+        heard.usage = chunk.get("usageMetadata", heard.usage)
+    heard.prompt_tokens = heard.usage.get("promptTokenCount", 0)
+    heard.cached_tokens = heard.usage.get("cachedContentTokenCount", 0)
+    return heard
+
+
+TALK = {"chat": _chat, "messages": _messages, "responses": _responses, "gemini": _gemini}

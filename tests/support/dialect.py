@@ -1,4 +1,4 @@
-"""What the mock upstream's three protocols have in common."""
+"""What the mock upstream's protocols have in common."""
 
 import json
 import re
@@ -38,6 +38,16 @@ class Dialect:
                 request.cached = tokens
             self.cache.add(digest)
 
+    def counted(self, request):
+        return {"input_tokens": request.tokens}
+
+    def stream_type(self, request):
+        return "text/event-stream"
+
+    def refusal(self, request, error):
+        """The body that goes with an error's status."""
+        return self.error(error)
+
     def error(self, error):
         kind = "invalid_request_error" if error.status < 500 else "server_error"
         return {
@@ -46,7 +56,7 @@ class Dialect:
 
 
 def prefixes(request, units):
-    digest, tokens = sha256(canonical(request.body["model"])), 0
+    digest, tokens = sha256(canonical(request.model)), 0
     for unit in units:
         digest.update(canonical(unit.value))
         tokens += unit.tokens

@@ -6,6 +6,7 @@ from itertools import chain
 from hypothesis import strategies as st
 
 from foldline.proxy.wire.chat.wire import Chat
+from foldline.proxy.wire.gemini.wire import Gemini
 from foldline.proxy.wire.messages.wire import Messages
 from foldline.proxy.wire.responses.wire import Responses
 from foldline.proxy.wire.sse import Framer
@@ -13,7 +14,7 @@ from tests.support.dialect import dumps
 from tests.support.script import Request
 from tests.support.upstream import MODEL, Upstream
 
-WIRES = {wire.name: wire for wire in (Chat(), Messages(), Responses())}
+WIRES = {wire.name: wire for wire in (Chat(), Messages(), Responses(), Gemini(MODEL, "events"))}
 OURS = "lookup_history"
 ODD_VALUES = st.recursive(
     st.sampled_from([None, True, 0, 1, -1, 2**70, 1.5, "", "x", "\ud83d", OURS, "text", "message"]),
@@ -31,7 +32,9 @@ def spoken(protocol, answers, stream=True, **rules):
     dialect = upstream.dialects[protocol]
     for number, answer in enumerate(answers, 1):
         body = {"model": MODEL, "store": False, "stream_options": {"include_usage": True}}
-        request = Request(protocol, "POST", "", "", {}, b"", body, tokens=1000 * number)
+        request = Request(
+            protocol, "POST", f"/models/{MODEL}:", "", {}, b"", body, tokens=1000 * number
+        )
         whole = upstream.whole(request, dialect, answer)
         said.append(list(chain(*dialect.stream(request, whole))) if stream else dumps(whole))
     return said

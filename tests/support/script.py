@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 PROTOCOLS = ("chat", "messages", "responses")
+HISTORY_FIELDS = {"responses": "input", "gemini": "contents"}  # the others have "messages"
 CALL_HEADER = "x-mock-call"  # a number: an unscripted reply reads the file of that number
 IMAGE_TOKENS = 1000
 
@@ -71,6 +72,9 @@ class Rules:
     system_messages: bool = True  # Messages: system messages may sit inside the history
     forced_choice: bool = True  # Messages: `tool_choice` may force a call
     chatgpt: bool = False  # Responses: only streamed, unstored and uncapped calls
+    call_ids: bool = True  # Gemini: calls have ids, as from Gemini 3 on
+    signed_calls: bool = True  # Gemini: each step's first call needs its signature, likewise
+    least_cached: int = 0  # Gemini: no shorter prefix is read from the cache (4,096 on Pro)
     key: str | None = None  # the only credential accepted
     max_bytes: int = 32 * 2**20
 
@@ -136,13 +140,29 @@ class Request:
         return self.headers.get("x-foldline-role", "")
 
     @property
+    def model(self):
+        if self.protocol == "gemini":
+            return self.path.rpartition("/models/")[2].rpartition(":")[0]
+        return self.body["model"]
+
+    @property
     def stream(self):
-        return self.body.get("stream") is True
+        return self.body.get("stream") is True or self.path.endswith(":streamGenerateContent")
+
+    @property
+    def as_array(self):
+        """Gemini: the stream is one JSON array."""
+        return self.path.endswith(":streamGenerateContent") and "alt=sse" not in self.query
+
+    @property
+    def counts(self):
+        """Whether it asks for a count of tokens, not a reply."""
+        return self.path.endswith(("/count_tokens", ":countTokens"))
 
     @property
     def history(self):
         """The messages or items as JSON values."""
-        return self.body["input" if self.protocol == "responses" else "messages"]
+        return self.body[HISTORY_FIELDS.get(self.protocol, "messages")]
 
     @property
     def text(self):
@@ -165,6 +185,8 @@ class Request:
 
     @property
     def may_call(self):
+        if self.body.get("toolConfig", {}).get("functionCallingConfig", {}).get("mode") == "NONE":
+            return False
         return bool(self.tools) and self.body.get("tool_choice") not in ("none", {"type": "none"})
 
     def __repr__(self):

@@ -1,4 +1,4 @@
-"""A strict mock upstream on loopback, for Chat Completions, Messages and Responses.
+"""A strict mock upstream on loopback, for Chat Completions, Messages, Responses and Gemini.
 
     async with Upstream(window=50_000) as upstream:     # or the `upstream` fixture
         upstream.queue(Answer(calls=[Call("read", {"path": "a.py"})]), "Done.", HttpError(429))
@@ -21,11 +21,13 @@ import json
 import time
 from collections import deque
 from dataclasses import replace
+from urllib.parse import parse_qsl
 
 from aiohttp import web
 
 from tests.support.dialect import dumps, need
 from tests.support.mock_chat import MockChat
+from tests.support.mock_gemini import MockGemini
 from tests.support.mock_messages import MockMessages
 from tests.support.mock_responses import MockResponses
 from tests.support.script import (
@@ -46,8 +48,11 @@ ENDPOINTS = {
     "/messages": "messages",
     "/messages/count_tokens": "messages",
     "/responses": "responses",
+    ":generateContent": "gemini",
+    ":streamGenerateContent": "gemini",
+    ":countTokens": "gemini",
 }
-EVENTS_TO_FIRST_CONTENT = {"chat": 1, "messages": 2, "responses": 3}
+EVENTS_TO_FIRST_CONTENT = {"chat": 1, "messages": 2, "responses": 3, "gemini": 1}
 
 
 class Upstream:
@@ -64,6 +69,7 @@ class Upstream:
             "chat": MockChat(self.rules),
             "messages": MockMessages(self.rules),
             "responses": MockResponses(self.rules),
+            "gemini": MockGemini(self.rules),
         }
         self._replies = 0
 
@@ -87,7 +93,7 @@ class Upstream:
     @property
     def requests(self):
         """The model calls made for agents, hidden rounds and rejected ones included."""
-        return [r for r in self.received if r.protocol and not r.role and not _counts(r)]
+        return [r for r in self.received if r.protocol and not r.role and not r.counts]
 
     @property
     def role_calls(self):
@@ -118,6 +124,9 @@ class Upstream:
         if self.lists_window:
             anthropic = "anthropic-version" in request.headers
             model["max_input_tokens" if anthropic else "context_length"] = self.window
+        if request.path.endswith("/v1beta/models"):
+            limit = {"inputTokenLimit": self.window} if self.lists_window else {}
+            return web.json_response({"models": [{"name": f"models/{MODEL}", **limit}]})
         if request.path.endswith("/models"):
             return web.json_response({"object": "list", "data": [model], "has_more": False})
         if request.path.endswith(f"/models/{MODEL}"):
@@ -127,8 +136,8 @@ class Upstream:
     async def _complete(self, http, request, dialect):
         try:
             units = self._read(request, dialect)
-            if _counts(request):
-                return web.json_response({"input_tokens": request.tokens})
+            if request.counts:
+                return web.json_response(dialect.counted(request))
             dialect.overflow(request, self.window)
         except Rejected as rejected:
             request.rejected = rejected
@@ -148,21 +157,21 @@ class Upstream:
             dialect.charge(request, units)
             return await self._answer(http, request, dialect, step)
         if not (step.in_stream and request.stream):
-            return web.json_response(dialect.error(step), status=step.status, headers=step.headers)
+            refusal = dialect.refusal(request, step)
+            return web.json_response(refusal, status=step.status, headers=step.headers)
         whole = self.whole(request, dialect, Answer())
         events = dialect.stream(request, whole).opening
         events.append(dialect.stream_error(step, whole, len(events)))
         return web.Response(body=b"".join(events), content_type="text/event-stream")
 
     def _read(self, request, dialect):
-        headers = request.headers
-        key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
+        key = _key(request)
         need(self.rules.key in (None, key), "Invalid credential.", kind="other", status=401)
         fits = len(request.raw) <= self.rules.max_bytes
         need(fits, "Request exceeds the maximum size", kind="other", status=413)
         try:
             request.body = json.loads(request.raw)
-            need(request.body["model"], "model: Field required")
+            need(request.model, "model: Field required")
             units = dialect.read(request)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise Rejected(f"Malformed request: {error!r}") from error
@@ -206,7 +215,9 @@ class Upstream:
         else:
             body = dumps(whole)
             first, rest = [body[: len(body) // 2]], [body[len(body) // 2 :]]
-        response.content_type = "text/event-stream" if request.stream else "application/json"
+        response.content_type = (
+            dialect.stream_type(request) if request.stream else "application/json"
+        )
         await _pause(answer.wait)
         request.seconds = time.perf_counter() - request.arrived
         await response.prepare(http)
@@ -222,8 +233,11 @@ class Upstream:
         return response
 
 
-def _counts(request):
-    return request.path.endswith("/count_tokens")
+def _key(request):
+    headers = request.headers
+    bearer = headers.get("authorization", "").removeprefix("Bearer ")
+    in_query = dict(parse_qsl(request.query)).get("key", "")
+    return headers.get("x-api-key") or headers.get("x-goog-api-key") or bearer or in_query
 
 
 async def _resolved(step, request):

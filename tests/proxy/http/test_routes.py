@@ -3,6 +3,8 @@ import pytest
 from foldline.proxy.errors import ProxyError
 from foldline.proxy.http.routes import Routes
 
+GOOGLE = "https://generativelanguage.googleapis.com"
+
 
 @pytest.mark.parametrize(
     ("upstream", "target", "anthropic", "url"),
@@ -24,6 +26,21 @@ from foldline.proxy.http.routes import Routes
             "/deepseek/anthropic/v1/messages",
             True,
             "https://api.deepseek.com/anthropic/v1/messages",
+        ),
+        (
+            None,
+            "/gemini/v1beta/models/m:countTokens",
+            False,
+            f"{GOOGLE}/v1beta/models/m:countTokens",
+        ),
+        (None, "/gemini/v1/models?key=k", False, f"{GOOGLE}/v1/models?key=k"),
+        ("http://h", "/v1/models/m:generateContent", False, "http://h/v1/models/m:generateContent"),
+        ("http://h/v1beta", "/v1beta/models", False, "http://h/v1beta/models"),
+        (
+            "http://h/v1beta",
+            "/v1/models/m:countTokens",
+            False,
+            "http://h/v1beta/models/m:countTokens",
         ),
         ("http://h/v1", "/chat/completions", False, "http://h/v1/chat/completions"),
         ("http://h/api/v4", "/v1/chat/completions", False, "http://h/api/v4/chat/completions"),
