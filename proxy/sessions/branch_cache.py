@@ -5,6 +5,7 @@ from msgspec import Struct, field
 from foldline.engines.core.branch import Branch
 from foldline.engines.core.turn import Gauge
 from foldline.engines.core.view import Viewer
+from foldline.proxy.upstream.counts import Counts
 from foldline.proxy.wire.body import Body, Splicer
 
 BYTES_PER_BODY_BYTE = 3  # its messages, their texts, and what engines have made of those
@@ -20,6 +21,7 @@ class BranchCache(Struct, eq=False):
     viewer: Viewer
     splicer: Splicer
     memo: dict[str, object] = field(default_factory=dict)
+    counts: Counts = field(default_factory=Counts)
     gauge: Gauge = field(default_factory=Gauge)
     prompt: int = 0  # the size of its last prompt, which the cache should hold
     cache_seen: bool = False  # the upstream has reported a cache hit
