@@ -67,6 +67,10 @@ class Rules:
     deepseek: bool = False  # Chat: reasoning passed back, no developer role, output in the window
     gemini: bool = False  # Chat: thought signatures passed back
     tools_need_no_effort: bool = False  # Chat: recent GPT models
+    mistral: bool = False  # Chat: no user message straight after a tool's
+    litellm: bool = False  # Chat: signed `thinking_blocks`, bound to all that came before them
+    chat_marks: bool = True  # Chat: `cache_control` is known. Claude caches only up to a mark
+    inline_tools: bool = True  # Messages, Responses: tools may be defined inside the history
     binding: bool = True  # Messages: a thinking block is bound to all that came before it
     block_binding: bool = True  # Messages: the `drop_block` remedy is known
     system_messages: bool = True  # Messages: system messages may sit inside the history
