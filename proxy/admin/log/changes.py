@@ -12,8 +12,8 @@ from foldline.engines.fold.state import request_fold
 from foldline.proxy.admin.log.stored import opened
 from foldline.proxy.admin.lookup import find_session
 from foldline.proxy.errors import ProxyError
-from foldline.proxy.request.agent_request import RACES
 from foldline.proxy.services import Services
+from foldline.proxy.sessions.session import RACES
 from foldline.storage.store import Conflict
 
 

@@ -8,7 +8,7 @@ from foldline.engines.core.log import Log
 from foldline.engines.core.message import Message
 from foldline.engines.core.records import Block, Entry
 from foldline.engines.core.refs import Ref, parse_ref
-from foldline.engines.core.turn import Terms, Turn
+from foldline.engines.core.turn import ASSUMED_WINDOW, Terms, Turn
 from foldline.engines.core.view import Viewer
 from foldline.proxy.admin.log.blanks import blank_branch
 from foldline.proxy.admin.lookup import find_session
@@ -87,7 +87,7 @@ class Stored:
             raise ProxyError(404, "no_messages", f"{self.session.id} holds no messages yet.")
         model = services.models.get("", self.listing.model, {})
         terms = Terms(
-            window=model.room(None, 0),
+            window=model.window or ASSUMED_WINDOW,
             window_known=model.window is not None,
             prices=model.prices,
             engines=frozenset(services.settings.engines),

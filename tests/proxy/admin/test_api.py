@@ -207,9 +207,8 @@ async def test_jsonl_has_every_original_of_every_branch(proxy, protocol):
     twin = agent.fork(1)
     twin.add_user("Try another way.")
     body = json.dumps(twin.body(), indent=1)
-    path = {"chat": "chat/completions"}.get(protocol, protocol)
     headers = {"Authorization": f"Bearer {agent.key}", "anthropic-version": "2023-06-01"}
-    await visit(proxy, f"/v1/{path}", "POST", data=body, headers=headers | agent.headers)
+    await visit(proxy, twin.path(), "POST", data=body, headers=headers | agent.headers)
     text = await proxy.get(f"{SESSION}/export?format=jsonl")
     lines = [json.loads(line) for line in text.splitlines()]
     messages = [line["message"] for line in lines if "message" in line]
