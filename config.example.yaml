@@ -13,8 +13,9 @@ upstreams: {}         # more of them, each served at /NAME/v1 and /NAME
 
 db:                   # a file or a postgresql:// URL; by default log.db in the user's data folder
 window:               # tokens, for every model; by default it is looked up or learned
-engines: [digest, fold, acp]  # any of digest, fold, acp, continuity; or none
+engines: [digest, fold, acp]  # any of digest, fold, acp, continuity and plug-ins; or none
 profile: balanced     # lean forgets more and costs less; careful does the opposite
+cache_marks: true     # set Claude's prompt-cache marks for a client that sets none
 
 models: {}            # by name or pattern; the first match that gives a value wins
 #  "qwen3-*":
@@ -45,6 +46,8 @@ limits:
 retention:            # checked hourly; nothing is deleted unless one is set
   days:               # since a session's last request
   size_mb:            # the oldest sessions go first
+
+plugins: {}           # the settings of installed engines, by name; see docs/engines.md
 
 digest:
   max_tokens: 40000   # the most that a digest takes, standing instructions included

@@ -1,15 +1,23 @@
-"""The engines, in the order in which they run, and what each choice of them offers the model."""
+"""The engines, in the order in which they run, and what each choice of them offers the model.
+
+Only this file knows the engines by name. A choice runs the engines that it names, the last resort
+(`fit`) and search and retrieval (`recall`). Where one of them needs a feature that none offers,
+the first engine that does is added, with only that feature on.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any
 
 import orjson
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
-from foldline.engines.acp.engine import Acp, AcpOptions
-from foldline.engines.continuity.engine import Continuity, ContinuityOptions
+from foldline.engines.acp.engine import Acp
+from foldline.engines.acp.options import AcpOptions
+from foldline.engines.continuity.engine import Continuity
+from foldline.engines.continuity.options import ContinuityOptions
 from foldline.engines.core.engine import Engine, Offer, Options, Tool
+from foldline.engines.core.errors import FoldlineError
 from foldline.engines.core.features import Feature, Features
 from foldline.engines.core.message import count_tokens
 from foldline.engines.core.turn import Turn
@@ -17,12 +25,16 @@ from foldline.engines.digest.engine import Digest, DigestOptions
 from foldline.engines.economics.scheduler import Profile, Scheduler
 from foldline.engines.fit import Fit
 from foldline.engines.fold.engine import Fold, FoldOptions
-from foldline.engines.recall.engine import Recall, RecallOptions
+from foldline.engines.recall.engine import Recall
+from foldline.engines.recall.options import RecallOptions
 
-EngineName = Literal["digest", "fold", "acp", "continuity"]
-ENGINE_NAMES: tuple[EngineName, ...] = get_args(EngineName)
+ENGINE_NAMES = ("digest", "fold", "acp", "continuity")
 ALWAYS = ("fit", "recall")  # they run beside any engine
 CLASH_PREFIX = "foldline_"
+
+
+class LineupError(FoldlineError):
+    """These engines cannot run together."""
 
 
 class EngineOptions(Options):
@@ -32,6 +44,7 @@ class EngineOptions(Options):
     acp: AcpOptions = AcpOptions()
     continuity: ContinuityOptions = ContinuityOptions()
     recall: RecallOptions = RecallOptions()
+    plugins: dict[str, dict[str, Any]] = Field(default_factory=dict)  # settings, by engine
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +63,7 @@ class Lineup:
 
 
 class Suite:
-    def __init__(self, options: EngineOptions) -> None:
+    def __init__(self, options: EngineOptions, plugins: Mapping[str, Engine] | None = None) -> None:
         self.scheduler = Scheduler(options.profile)
         self.digest = Digest(self.scheduler, options.digest, Fold.urgent)
         fold = Fold(self.scheduler, options.fold)
@@ -66,9 +79,10 @@ class Suite:
             "continuity": Continuity(options.continuity),
             "fold": fold,
             "digest": self.digest,
-            "acp": Acp(options.acp, options.continuity),
+            "acp": Acp(options.acp),
+            **(plugins or {}),
             "fit": Fit(self.digest),
-            "recall": Recall(options.recall, options.continuity),
+            "recall": Recall(options.recall),
         }
         self._lineups: dict[tuple[frozenset[str], frozenset[str]], Lineup] = {}
 
@@ -97,8 +111,14 @@ class Suite:
         def offered(name: str) -> str:
             return renamed.get(name, name)
 
-        tools = {offered(tool.name): tool for engine in engines for tool in engine.tools(features)}
-        guidance = "\n\n".join(filter(None, (e.guidance(features, offered) for e in engines)))
+        tools: dict[str, Tool] = {}
+        for engine in engines:
+            for tool in engine.tools(features):
+                if offered(tool.name) in tools:
+                    raise LineupError(f"two engines offer a tool named {tool.name}")
+                tools[offered(tool.name)] = tool
+        texts = [engine.guidance(features, offered) for engine in engines]
+        guidance = "\n\n".join(filter(None, texts))
         offers = tuple(Offer(name, t.description, t.parameters) for name, t in tools.items())
         lineup = Lineup(
             names=names,
@@ -126,7 +146,11 @@ class Suite:
                 features.setdefault(feature, engine)
         for engine in chosen:  # which grows, so that an added engine's needs are met too
             for need in engine.needs:
-                if need not in features:
-                    features[need] = next(other for other in known if need in other.offers)
-                    chosen.append(features[need])
+                if need in features:
+                    continue
+                provider = next((other for other in known if need in other.offers), None)
+                if provider is None:
+                    raise LineupError(f"no engine offers {need}")
+                features[need] = provider
+                chosen.append(provider)
         return [engine for engine in known if engine in chosen], features

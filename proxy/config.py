@@ -1,4 +1,7 @@
-"""Settings. Flags win over `FOLDLINE_*` variables, and those over the YAML file."""
+"""Settings. Flags win over `FOLDLINE_*` variables, and those over the YAML file.
+
+An error names the setting and never repeats a value that might be a secret.
+"""
 
 import os
 import re
@@ -20,7 +23,8 @@ from pydantic_settings import (
 
 from foldline.engines.core.engine import Options
 from foldline.engines.core.errors import FoldlineError
-from foldline.engines.suite import ENGINE_NAMES, EngineName, EngineOptions
+from foldline.engines.suite import ENGINE_NAMES, EngineOptions
+from foldline.proxy.plugins import PluginError, plugin_class
 
 MIN_WINDOW = 1000
 RESERVED = ("v1", "ui", "admin", "status", "metrics", "healthz")
@@ -36,14 +40,21 @@ def engine_names(value: object) -> list[str]:
     names = [name for word in words if (name := str(word).strip().lower())]
     if names == ["none"] or (not names and not isinstance(value, str)):
         return []
-    if not names or not set(names) <= set(ENGINE_NAMES):
-        raise ValueError(f"{value!r} is not a list of {', '.join(ENGINE_NAMES)}, or none")
+    if not names or "none" in names:
+        raise ValueError(f"needs a list of {', '.join(ENGINE_NAMES)}, or none")
+    for name in names:
+        if name not in ENGINE_NAMES:
+            plugin_class(name)
     return names
 
 
 def _base_url(url: str) -> str:
-    parts = urlsplit(url.strip())
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+    try:
+        parts = urlsplit(url.strip())
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:  # its message would quote a password that it took for a port
+        usable = False
+    if not usable:
         raise ValueError("needs an http:// or https:// URL, such as https://api.deepseek.com")
     if parts.username or parts.password or parts.fragment:
         raise ValueError("cannot hold a user, password or fragment; the agent sends its own key")
@@ -59,6 +70,12 @@ def _route_name(name: str) -> str:
     return name
 
 
+def _stripped(value: object) -> object:
+    """A variable that was read from a Windows file ends in a carriage return."""
+    return value.strip() if isinstance(value, str) else value
+
+
+Token = Annotated[SecretStr, Field(min_length=16), BeforeValidator(_stripped)]
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 Window = Annotated[int, Field(ge=MIN_WINDOW)]
 Count = Annotated[int, Field(gt=0)]
@@ -79,9 +96,13 @@ class ModelOptions(Options):
 
 class RoleOptions(Options):
     model: str | None = None
-    upstream: BaseUrl | None = None
+    upstream: BaseUrl | None = Field(default=None, repr=False)
     key_env: str | None = None
     one_slot: bool | None = None
+
+    def key(self) -> str:
+        """The key for `upstream`; empty if there is none."""
+        return os.environ.get(self.key_env or "", "").strip()
 
 
 class Limits(Options):
@@ -109,16 +130,18 @@ class Settings(EngineOptions):
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8787
     allowed_hosts: list[str] = Field(default_factory=list)
-    admin_token: Annotated[SecretStr, Field(min_length=16)] | None = None
-    upstream: BaseUrl | None = None
+    admin_token: Token | None = None
+    # A URL may hold a key or a password, so `repr` leaves these three out.
+    upstream: BaseUrl | None = Field(default=None, repr=False)
     upstreams: dict[Annotated[str, AfterValidator(_route_name)], BaseUrl] = Field(
-        default_factory=dict
+        default_factory=dict, repr=False
     )
-    db: Annotated[str, Field(min_length=1, default_factory=_default_db)]
+    db: Annotated[str, Field(min_length=1, default_factory=_default_db, repr=False)]
     window: Window | None = None
-    engines: Annotated[list[EngineName], NoDecode, BeforeValidator(engine_names)] = Field(
+    engines: Annotated[list[str], NoDecode, BeforeValidator(engine_names)] = Field(
         default=["digest", "fold", "acp"]
     )
+    cache_marks: bool = True
     models: dict[str, ModelOptions] = Field(default_factory=dict)
     roles: RoleOptions = RoleOptions()
     limits: Limits = Limits()
@@ -141,17 +164,44 @@ def load(file: Path | None = None, **flags: object) -> Settings:
     try:
         settings = Settings.model_validate(merged(_read(file) if file else {}, environment) | given)
     except ValidationError as error:
-        raise ConfigError("\n".join(map(_explain, error.errors()))) from None
+        raise _explained(error, Settings) from None
+    _check_upstreams(settings)
+    _check_roles(settings.roles)
+    _check_plugins(settings)
+    return settings
+
+
+def _check_upstreams(settings: Settings) -> None:
+    here = _numeric(settings.host.replace("0.0.0.0", "127.0.0.1"))
     for url in filter(None, (settings.upstream, *settings.upstreams.values())):
-        parts, here = urlsplit(url), settings.host.replace("0.0.0.0", "127.0.0.1")
-        if parts.port == settings.port and _numeric(parts.hostname or "") == _numeric(here):
-            raise ConfigError(f"The upstream {url} is foldline itself. Give the provider's URL.")
-    roles = settings.roles
+        parts = urlsplit(url)
+        if parts.port == settings.port and _numeric(parts.hostname or "") == here:
+            raise ConfigError(
+                f"The upstream at {parts.netloc} is foldline itself. Give the provider's URL."
+            )
+
+
+def _check_roles(roles: RoleOptions) -> None:
     if roles.upstream and not roles.model:
         raise ConfigError("roles.upstream needs roles.model as well.")
-    if roles.key_env and not os.environ.get(roles.key_env):
-        raise ConfigError(f"roles.key_env names {roles.key_env}, which is not set.")
-    return settings
+    if roles.key_env and not roles.key():
+        raise ConfigError(
+            "roles.key_env names a variable that is not set. Give its name, not the key itself."
+        )
+    if not (roles.key().isascii() and roles.key().isprintable()):
+        raise ConfigError("The key in roles.key_env holds a character that no header can carry.")
+
+
+def _check_plugins(settings: Settings) -> None:
+    for name, values in settings.plugins.items():
+        try:
+            shape = type(plugin_class(name).options)
+        except PluginError as error:
+            raise ConfigError(f"Bad setting plugins.{name}: {error}.") from None
+        try:
+            shape.model_validate(values)
+        except ValidationError as error:
+            raise _explained(error, shape, f"plugins.{name}.") from None
 
 
 def _numeric(host: str) -> str:
@@ -172,6 +222,11 @@ def _read(file: Path) -> dict[str, Any]:
     try:
         with file.open("rb") as stream:
             values = yaml.load(stream, _Loader)
+    except yaml.MarkedYAMLError as error:
+        # PyYAML quotes what it stumbled on, such as a token that starts with * or !.
+        problem = re.sub(r"(alias|tag|handle|anchor) ['\"].*", r"\1", error.problem or "")
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise ConfigError(f"Cannot read {file}, line {line}: {problem}.") from None
     except (OSError, yaml.YAMLError) as error:
         raise ConfigError(f"Cannot read {file}: {error}") from None
     if not isinstance(values, dict | None):
@@ -189,12 +244,17 @@ def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     return {**under, **over, **both}
 
 
-def _explain(error: Mapping[str, Any]) -> str:
+def _explained(error: ValidationError, root: type[BaseModel], prefix: str = "") -> ConfigError:
+    return ConfigError("\n".join(_explain(found, root, prefix) for found in error.errors()))
+
+
+def _explain(error: Mapping[str, Any], root: type[BaseModel], prefix: str) -> str:
     path = [str(step) for step in error["loc"]]
+    name = prefix + ".".join(path)
     if error["type"] != "extra_forbidden":
-        return f"Bad setting {'.'.join(path)}: {error['msg'].removeprefix('Value error, ')}."
-    section: Any = Settings
+        return f"Bad setting {name}: {error['msg'].removeprefix('Value error, ')}."
+    section: Any = root
     for step in path[:-1]:
         is_model = isinstance(section, type) and issubclass(section, BaseModel)
         section = section.model_fields[step].annotation if is_model else get_args(section)[-1]
-    return f"Unknown setting {'.'.join(path)}. Choose from: {', '.join(section.model_fields)}."
+    return f"Unknown setting {name}. Choose from: {', '.join(section.model_fields) or 'none'}."

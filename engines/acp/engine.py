@@ -7,12 +7,9 @@ from pydantic import Field, ValidationError, model_validator
 
 from foldline.engines.acp import nudge
 from foldline.engines.acp.compress import Wanted, compress
-from foldline.engines.acp.compress import compress_range as compress_range
-from foldline.engines.acp.options import AcpOptions as AcpOptions
+from foldline.engines.acp.options import AcpOptions
 from foldline.engines.acp.ranges import Layout
 from foldline.engines.acp.status import Query, report
-from foldline.engines.continuity.options import ContinuityOptions
-from foldline.engines.continuity.status import USUAL, anchors, budgets
 from foldline.engines.core.arguments import (
     Arguments,
     ToolError,
@@ -24,11 +21,11 @@ from foldline.engines.core.arguments import (
 )
 from foldline.engines.core.engine import Engine, Tool
 from foldline.engines.core.features import Feature, Features
+from foldline.engines.core.generations import generations
 from foldline.engines.core.message import Part
 from foldline.engines.core.occasions import may_notify, may_reduce
 from foldline.engines.core.steps import Steps
 from foldline.engines.core.turn import Turn
-from foldline.engines.economics.scheduler import scheduled
 from foldline.engines.reduction.compaction import compact_by_model, compactible, rest, resting
 from foldline.engines.reduction.truncation import prunable, prune, truncate
 
@@ -60,8 +57,8 @@ class Acp(Engine):
     offers = (Feature.COMPRESSION,)
     needs = (Feature.RETRIEVAL,)
 
-    def __init__(self, options: AcpOptions, continuity: ContinuityOptions = USUAL) -> None:
-        self._options, self._continuity = options, continuity
+    def __init__(self, options: AcpOptions) -> None:
+        self._options = options
         defined = definitions(__package__)
         runs = {"compress": self._compress, "acp_status": self._status}
         self._tools = [tool(name, defined[name], run) for name, run in runs.items()]
@@ -79,7 +76,8 @@ class Acp(Engine):
         return GUIDANCE.format(compress=compress, status=status, rules=nudge.RULES)
 
     def before(self, turn: Turn) -> Steps[None]:
-        options, alone = self._options, not scheduled(turn.terms.engines)
+        options = self._options
+        alone = Feature.SCHEDULE not in turn.terms.features
         pressure_at = self._pressure_at(turn)
         if not alone and turn.tokens < pressure_at:
             return
@@ -93,12 +91,11 @@ class Acp(Engine):
             nudge.act(turn, options, nudge.decide(turn, options, pressure_at, cut))
 
     def _pressure_at(self, turn: Turn) -> int:
-        """With continuity on, this nudge also stands in for its notice."""
-        terms = turn.terms
-        at = int(terms.window * self._options.max_context_limit)
-        if "continuity" in terms.engines and terms.window_known:
-            return min(at, self._continuity.limits(terms.window).handoff_at)
-        return at
+        """Where the branch has generations, this nudge also stands in for their notice."""
+        own = int(turn.terms.window * self._options.max_context_limit)
+        keeper = generations(turn.terms.features)
+        handoff_at = keeper.handoff_at(turn) if keeper else None
+        return own if handoff_at is None else min(own, handoff_at)
 
     def _make_room(self, turn: Turn) -> Steps[None]:
         options, terms = self._options, turn.terms
@@ -130,8 +127,9 @@ class Acp(Engine):
         query = parse(Query, call.text)
         decision = nudge.decide(turn, self._options, self._pressure_at(turn))
         lines = [report(turn, Layout(turn, self._options), decision, query)]
-        if "continuity" in turn.terms.engines and query.scope is None:
-            lines += (budgets(turn, self._continuity), anchors(turn, self._continuity, query.limit))
+        keeper = generations(turn.terms.features)
+        if keeper and query.scope is None:
+            lines.append(keeper.report(turn, query.limit))
         return "\n".join(lines)
 
 

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from foldline.engines.acp.options import AcpOptions
 from foldline.engines.acp.ranges import Layout
+from foldline.engines.core.features import Feature
 from foldline.engines.core.measure import breakdown
 from foldline.engines.core.records import Notice
 from foldline.engines.core.turn import Turn
-from foldline.engines.economics.scheduler import scheduled
 
 MARKS = "acp.marks"
 NUDGE, RULES, *TIER_RULES = (
@@ -56,7 +56,7 @@ def decide(turn: Turn, options: AcpOptions, pressure_at: int, cut: bool = False)
             return Decision(0, f"under pressure, but less than {limits.benefit:,} tokens would go")
         urgent = cut or tokens >= window * options.emergency_threshold
         return Decision(tier, "under pressure", "emergency" if urgent else "pressure")
-    if scheduled(turn.terms.engines):
+    if Feature.SCHEDULE in turn.terms.features:
         return Decision(0, "no pressure, and older messages are condensed automatically")
 
     marks = _marks(turn, limits.growth)
@@ -83,7 +83,7 @@ def decide(turn: Turn, options: AcpOptions, pressure_at: int, cut: bool = False)
 
 
 def act(turn: Turn, options: AcpOptions, decision: Decision) -> None:
-    if not scheduled(turn.terms.engines):
+    if Feature.SCHEDULE not in turn.terms.features:
         tokens, marks = turn.tokens, _marks(turn, options.thresholds(turn.terms.window).growth)
         if marks.baseline is None:
             marks = replace(marks, baseline=tokens)

@@ -1,4 +1,7 @@
-"""The continuity engine: the agent manages its context, and the proxy steps in at the limit."""
+"""The continuity engine: the agent manages its context, and the proxy steps in at the limit.
+
+It also answers other engines' questions about generations; see `core/generations.py`.
+"""
 
 from collections.abc import Callable, Sequence
 from importlib.resources import files
@@ -7,16 +10,15 @@ from pydantic import Field, PositiveInt
 
 from foldline.engines.continuity import pressure, status
 from foldline.engines.continuity.gate import gate
-from foldline.engines.continuity.lineage import Trigger
-from foldline.engines.continuity.options import ContinuityOptions as ContinuityOptions
+from foldline.engines.continuity.lineage import Lineage, Trigger
+from foldline.engines.continuity.options import ContinuityOptions
 from foldline.engines.continuity.rollover import (
     MAX_CHARACTERS,
+    CheckpointArguments,
     Handoff,
-    Naming,
     checkpoint,
     roll_over,
 )
-from foldline.engines.continuity.status import continuity_status as continuity_status
 from foldline.engines.core.arguments import Arguments, ToolError, definitions, parse, tool
 from foldline.engines.core.engine import Engine, Tool
 from foldline.engines.core.features import Feature, Features
@@ -30,12 +32,12 @@ from foldline.engines.reduction.compaction import compact, compact_by_model, com
 GUIDANCE = files(__package__).joinpath("guidance.txt").read_text("utf-8").strip()
 
 
-class Compacting(Arguments):
+class CompactArguments(Arguments):
     example = '{"summary": "…"}, or {} to have one written'
     summary: str = Field(default="", max_length=MAX_CHARACTERS)
 
 
-class Listing(Arguments):
+class StatusArguments(Arguments):
     example = '{"limit": 12}'
     limit: PositiveInt = status.LISTED
 
@@ -46,6 +48,7 @@ class Continuity(Engine):
 
     def __init__(self, options: ContinuityOptions) -> None:
         self._options = options
+        self.searches_sessions = options.search_sessions
         defined = definitions(__package__)
         runs = {
             "context_checkpoint": self._checkpoint,
@@ -56,7 +59,7 @@ class Continuity(Engine):
         self._tools = [tool(name, defined[name], run) for name, run in runs.items()]
 
     def tools(self, features: Features) -> Sequence[Tool]:
-        # ACP's `compress` and `acp_status` do the jobs of the last two.
+        # An engine that offers compression has its own tools for the jobs of the last two.
         return self._tools[:2] if Feature.COMPRESSION in features else self._tools
 
     def from_start(self, features: Features) -> bool:
@@ -68,32 +71,48 @@ class Continuity(Engine):
         )
 
     def before(self, turn: Turn) -> Steps[None]:
-        known, limits = turn.terms.window_known, self._options.limits(turn.terms.window)
+        known = turn.terms.window_known
+        limits = self._options.limits(turn.terms.window)
         if known and turn.tokens >= limits.hard_limit:
             if may_reduce(turn):
                 yield from pressure.reduce(turn, self._options, limits)
             return
         if self._options.gate and turn.tokens >= limits.gate_tokens and may_notify(turn):
             yield from gate(turn, self._options)
-        due = known and turn.tokens >= limits.handoff_at and "acp" not in turn.terms.engines
+        if Feature.COMPRESSION in turn.terms.features:
+            return  # its nudge stands in for the notice
+        due = known and turn.tokens >= limits.handoff_at
         if due and may_notify(turn) and not pressure.notified(turn):
             pressure.notify(turn, limits)
 
+    def timeline(self, turn: Turn) -> Lineage:
+        return Lineage(turn, self._options)
+
+    def handoff_at(self, turn: Turn) -> int | None:
+        if not turn.terms.window_known:
+            return None
+        return self._options.limits(turn.terms.window).handoff_at
+
+    def report(self, turn: Turn, limit: int) -> str:
+        budgets = status.budgets(turn, self._options)
+        return f"{budgets}\n{status.anchors(turn, self._options, limit)}"
+
     def _checkpoint(self, turn: Turn, call: Part) -> Steps[str]:
         yield from ()
-        mark = checkpoint(turn, parse(Naming, call.text).name)
+        mark = checkpoint(turn, parse(CheckpointArguments, call.text).name)
         return f'Checkpoint "{mark.name}" is marked. checkpointRef: {mark.ref}'
 
     def _rollover(self, turn: Turn, call: Part) -> Steps[str]:
         yield from ()
-        asked, limits = parse(Handoff, call.text), self._options.limits(turn.terms.window)
+        asked = parse(Handoff, call.text)
+        limits = self._options.limits(turn.terms.window)
         trigger: Trigger = "pressure" if turn.tokens >= limits.handoff_at else "model"
         done = roll_over(turn, self._options, asked, trigger, len(turn.branch))
         mode = f"back to {done.checkpoint}" if done.checkpoint else "fresh"
         return f"Rolled over ({mode}). Carry on from the handoff, b{done.handoff}."
 
     def _compact(self, turn: Turn, call: Part) -> Steps[str]:
-        summary = parse(Compacting, call.text).summary
+        summary = parse(CompactArguments, call.text).summary
         require_change(turn)
         tail = self._options.limits(turn.terms.window).tail_tokens
         head = compactible(turn, tail)
@@ -118,6 +137,11 @@ class Continuity(Engine):
 
     def _status(self, turn: Turn, call: Part) -> Steps[str]:
         yield from ()
-        limit, options = parse(Listing, call.text).limit, self._options
-        budgets, anchors = status.budgets(turn, options), status.anchors(turn, options, limit)
-        return "\n".join((budgets, breakdown(turn), status.reclaimable(turn, options), anchors))
+        limit = parse(StatusArguments, call.text).limit
+        lines = [
+            status.budgets(turn, self._options),
+            breakdown(turn),
+            status.reclaimable(turn, self._options),
+            status.anchors(turn, self._options, limit),
+        ]
+        return "\n".join(lines)

@@ -107,6 +107,12 @@ class Lineage:
         later = (c for c in reversed(self.checkpoints) if c.restorable and position < c.stop)
         return next((c for c in later if not self.view_of(c.plan, c.stop).cover(position)), None)
 
+    def whereabouts(self, position: int) -> str:
+        anchor = self.anchor(position)
+        way_back = f"anchor {anchor.ref}" if anchor else "no restorable checkpoint holds it"
+        generation = self.generation_at(position)
+        return f"generation {generation} ({self.standing_at(position)}); {way_back}"
+
     def _standing(self, number: int) -> Standing:
         if number == self.current:
             return "current"

@@ -31,7 +31,7 @@ MAX_CHARACTERS = 32_768
 MAX_SHARE = 0.4  # of the room that the system prompt and tools leave
 
 
-class Naming(Arguments):
+class CheckpointArguments(Arguments):
     example = '{"name": "what this point is"}'
     name: Words
 

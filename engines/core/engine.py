@@ -15,7 +15,7 @@ from foldline.engines.core.turn import Turn
 class Options(BaseModel):
     """A section of the configuration."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
 
 class Offer(NamedTuple):

@@ -85,7 +85,8 @@ class Turn:
 
     @property
     def view(self) -> View:
-        log, made = self.log, self._view
+        log = self.log
+        made = self._view
         state = (log.decided, len(log.gains))  # no other record changes the view of a given branch
         if made is None or made[0] != state or made[1] is not self.branch:
             view = self.viewer.view(log, self.branch, log.plan(self.branch))
@@ -131,11 +132,19 @@ class Turn:
         tier: int = 1,
         children: Iterable[int] = (),
     ) -> Block:
-        read, replaced = self.branch.tip.number, self.branch.tokens(start, stop)
         block = Block(
-            self.next_block, kind, text, start, stop, read, replaced, self.now, topic, tier,
-            tuple(children),
-        )  # fmt: skip
+            number=self.next_block,
+            kind=kind,
+            text=text,
+            start=start,
+            stop=stop,
+            read=self.branch.tip.number,
+            replaced_tokens=self.branch.tokens(start, stop),
+            time=self.now,
+            topic=topic,
+            tier=tier,
+            children=tuple(children),
+        )
         self.log.add(block)
         return block
 
@@ -154,14 +163,23 @@ class Turn:
         """Make a plan of these covers (or those in force) and these trims beside those in force."""
         view = self.view
         chosen = sorted(view.covers if covers is None else covers, key=lambda cover: cover.start)
+        self._check(chosen)
         earlier = view.plan.trims if view.plan else ()
         newest = {(trim.entry, trim.key, trim.part): trim for trim in (*earlier, *trims)}
         probe = View(covers=chosen)
         shown = (t for t in newest.values() if not probe.cover(self.log.entries[t.entry].position))
-        number, at = len(self.log.plans) + 1, self.branch.tip.number
-        plan = Plan(number, at, tuple(chosen), tuple(shown), reason, self.now)
+        number = len(self.log.plans) + 1
+        plan = Plan(number, self.branch.tip.number, tuple(chosen), tuple(shown), reason, self.now)
         self.log.add(plan)
         return plan
+
+    def _check(self, covers: list[Cover]) -> None:
+        """A stored plan outlives the engine that made it, so a bad one must never be stored."""
+        reached = 0
+        for cover in covers:
+            if not reached <= cover.start <= cover.stop <= len(self.branch):
+                raise ValueError("a plan's covers must be disjoint, and lie within the branch")
+            reached = cover.stop
 
     def notify(self, kind: str, text: str) -> None:
         """Put a user message after the newest entry, until the next rewrite."""
@@ -175,9 +193,9 @@ class Turn:
 
     def states(self, kind: str, shape: type[T]) -> Iterator[tuple[EngineState, T]]:
         """This branch's states of one kind with their values, newest first."""
-        for note in reversed(self.log.states.get(kind, ())):
-            if self.log.on(self.branch, note.at):
-                yield note, msgspec.json.decode(note.value, type=shape)
+        for state in reversed(self.log.states.get(kind, ())):
+            if self.log.on(self.branch, state.at):
+                yield state, msgspec.json.decode(state.value, type=shape)
 
     def latest(self, kind: str, shape: type[T]) -> T | None:
         return next((value for _, value in self.states(kind, shape)), None)

@@ -1,9 +1,12 @@
 """Results that only point at an earlier one, which the view may no longer hold."""
 
 import re
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from foldline.engines.core.message import Message, Part, count_tokens
 from foldline.engines.core.records import Trim
+from foldline.engines.core.scan import Bookmark
 from foldline.engines.core.steps import Steps
 from foldline.engines.core.turn import Turn
 from foldline.engines.recall.reach import Reach, absence
@@ -21,21 +24,27 @@ CHECKED = "pointers checked"
 LEAST_TOKENS = 60
 
 
+class _Checked(NamedTuple):
+    plan: int
+    bookmark: Bookmark
+
+
 def restore_pointers(turn: Turn, share: float) -> Steps[None]:
     """Put each hidden target inside the result that points at it, within a share of the window."""
-    view, branch = turn.view, turn.branch
+    view = turn.view
+    branch = turn.branch
     checked = turn.memo.get(CHECKED)
-    turn.memo[CHECKED] = (turn.view.plan_number, branch.tip)
-    start = 0
-    if (
-        isinstance(checked, tuple)
-        and checked[0] == turn.view.plan_number
-        and branch.holds(checked[1])
-    ):
-        start = checked[1].position + 1
+    turn.memo[CHECKED] = _Checked(view.plan_number, Bookmark(branch.tip))
+
+    # Only a rewrite can hide the target of a pointer that has been checked.
+    positions: Iterable[int] = dict.fromkeys(view.positions)
+    same_plan = isinstance(checked, _Checked) and checked.plan == view.plan_number
+    if isinstance(checked, _Checked) and same_plan and checked.bookmark.lies_on(branch):
+        positions = range(checked.bookmark.stop, len(branch))
     elif turn.repeated and not (view.plan and view.plan.at == branch.tip.number):
-        return
-    for position in dict.fromkeys(view.positions) if start == 0 else range(start, len(branch)):
+        return  # a retry keeps the view that it had
+
+    for position in positions:
         for index, part in enumerate(branch.messages[position].parts):
             if _points(part) and not view.cover(position) and not _amended(turn, position, index):
                 yield from _restore(turn, position, index, share)
@@ -55,21 +64,25 @@ def _restore(turn: Turn, position: int, index: int, share: float) -> Steps[None]
     message = branch.messages[position]
     pointer = message.parts[index]
     call = branch.call_of(position, pointer)
-    target = call and _target(turn, branch.unit_start(position), call)
-    if not target or not absence(turn, entry := branch.entries[target[0]]):
+    target = _target(turn, branch.unit_start(position), call) if call else None
+    if target is None:
         return
-    original = (yield from originals(Reach(turn.log, branch), [entry])).get(entry.number)
-    parts = enumerate(original.parts if original else ())
-    found = next(((at, p) for at, p in parts if (p.kind, p.call_id) == ("result", target[1])), None)
-    if found is None:
+    target_position, call_id = target
+    entry = branch.entries[target_position]
+    if not absence(turn, entry):
         return
-    ref = branch.ref(entry.position, found[0])
+    found = yield from originals(Reach.of(turn), [entry])
+    parts = found[entry.number].parts if entry.number in found else ()
+    result = next((p for p in parts if p.kind == "result" and p.call_id == call_id), None)
+    if result is None:
+        return
+    ref = branch.ref(target_position, parts.index(result))
     lead = (
         f"{pointer.text}\n\n[That result, {ref}, has left the context, so it is repeated here.]\n"
     )
     room = int(turn.terms.window * share) - turn.tokens - count_tokens(lead)
     if turn.tokens + count_tokens(lead) + LEAST_TOKENS <= turn.terms.window:
-        text = lead + ends(found[1].text, max(room, LEAST_TOKENS), ref)
+        text = lead + ends(result.text, max(room, LEAST_TOKENS), ref)
         turn.log.add(Trim(branch.entries[position].number, message.key, index, text))
 
 
@@ -78,7 +91,10 @@ def _target(turn: Turn, stop: int, call: Part) -> tuple[int, str] | None:
 
     None if the view holds it already, inside an earlier pointer.
     """
-    branch, subject, key, fallback = turn.branch, action_of(call).target, _key(call), None
+    branch = turn.branch
+    subject = action_of(call).target
+    key = _key(call)
+    fallback = None
     for position in range(stop - 1, -1, -1):
         for index, result in enumerate(branch.messages[position].parts):
             earlier = branch.call_of(position, result) if result.kind == "result" else None

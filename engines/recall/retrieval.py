@@ -9,13 +9,15 @@ from foldline.engines.core.message import Message
 from foldline.engines.core.records import Block, Entry
 from foldline.engines.core.refs import Ref
 from foldline.engines.core.steps import Fetch, Steps, fetch
-from foldline.engines.recall.reach import Reach, describe
+from foldline.engines.recall.options import PAGE_CHARACTERS
+from foldline.engines.recall.reach import Item, Reach, describe
 from foldline.engines.reduction.truncation import opening
 
-Item = Entry | Block
-PAGE_CHARACTERS = 16_000
 BATCH = 100
-BEFORE, AFTER, NEIGHBOUR_CHARACTERS = 4, 6, 1200
+NEIGHBOURS_BEFORE = 4
+NEIGHBOURS_AFTER = 6
+NEIGHBOUR_CHARACTERS = 1200
+HEADING_TOKENS = 20
 UNREADABLE = "(The original cannot be read from the log just now.)"
 
 
@@ -46,7 +48,7 @@ def read(
 
     With `itself`, a block's own text comes first.
     """
-    item, wanted = find_item(reach, ref), offset + characters + 1
+    item = find_item(reach, ref)
     if isinstance(item, Entry) and last is None:
         title, text = yield from _message(reach, item, ref.part)
     else:
@@ -59,27 +61,32 @@ def read(
             own = [item] if itself and item.kind != "digest" else []
             items = [*own, *_inside(reach, item, full)]
             title = f"{reach.name(item)}, {describe(item)}"
-        title, text = f"{title}, {len(items)} items", (yield from _joined(reach, items, wanted))
+        title += f", {len(items)} items"
+        # One character past the page tells whether more follows.
+        text = yield from _joined(reach, items, offset + characters + 1)
     if offset and offset >= len(text):
         raise ToolError(f"offset {offset} is past the end; the text has {len(text)} characters.")
     page = text[offset : offset + characters]
-    page = page if tokens is None else opening(page, tokens)
+    if tokens is not None:
+        page = opening(page, tokens)
     return Page(title, page, offset, offset + len(page) < len(text))
 
 
 def around(reach: Reach, entry: Entry, tokens: int) -> Steps[str]:
     """A message among its neighbours, each cut short."""
     entries = [entry]
-    while len(entries) <= BEFORE and entries[0].parent:
+    while len(entries) <= NEIGHBOURS_BEFORE and entries[0].parent:
         entries.insert(0, reach.log.entries[entries[0].parent])
-    for _ in range(AFTER):
+    for _ in range(NEIGHBOURS_AFTER):
         if following := reach.following(entries[-1]):
             entries.append(following)
-    messages, lines = (yield from originals(reach, entries)), []
+    messages = yield from originals(reach, entries)
+    tokens_each = max(tokens // len(entries) - HEADING_TOKENS, 0)
+    lines = []
     for near in entries:
         text = messages[near.number].text if near.number in messages else UNREADABLE
-        shown = opening(text[:NEIGHBOUR_CHARACTERS], max(tokens // len(entries) - 20, 0))
-        flags = ", target" * (near is entry)
+        shown = opening(text[:NEIGHBOUR_CHARACTERS], tokens_each)
+        flags = ", target" if near is entry else ""
         if len(shown) < len(text):
             flags += f", truncated at offset {len(shown)} of {len(text)}"
         lines.append(f"--- {label(reach, near)}{flags} ---\n{shown}")
@@ -95,9 +102,11 @@ def find_item(reach: Reach, ref: Ref) -> Item:
 
 def originals(reach: Reach, entries: Sequence[Entry]) -> Steps[dict[int, Message]]:
     """Those that can be had, by entry, as they were before the client or a plan cut them."""
-    found, missing = {}, {}
+    branch = reach.branch
+    found = {}
+    missing = {}
     for entry in entries:
-        version, branch = reach.log.original(entry), reach.branch
+        version = reach.log.original(entry)
         if branch and branch.holds(entry) and branch.messages[entry.position].key == version.key:
             found[entry.number] = branch.messages[entry.position]
         else:
@@ -131,7 +140,8 @@ def _message(reach: Reach, entry: Entry, part: int) -> Steps[tuple[str, str]]:
 def _inside(reach: Reach, block: Block, full: bool) -> Sequence[Item]:
     entries = reach.log.path(block.read)
     children = [] if full else [reach.log.blocks[number] for number in block.children]
-    items, position = list[Item](), block.start
+    items: list[Item] = []
+    position = block.start
     for child in sorted(children, key=lambda child: child.start):
         items += (*entries[position : child.start], child)
         position = max(position, child.stop)

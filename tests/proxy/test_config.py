@@ -60,7 +60,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
         (b"- port", "needs lines such as"),
         (b"port: [", "Cannot read"),
         (b"roles: {upstream: 'http://h'}", "needs roles.model"),
-        (b"roles: {key_env: UNSET_NAME}", "UNSET_NAME, which is not set"),
+        (b"roles: {key_env: UNSET_NAME}", "key_env names a variable that is not set"),
     ],
 )
 def test_a_wrong_setting_is_named_with_the_choices(tmp_path, data, message):

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foldline.engines.acp.engine import AcpOptions, compress_range
+from foldline.engines.acp.compress import compress_range
+from foldline.engines.acp.options import AcpOptions
 from foldline.engines.acp.ranges import Layout
 from foldline.engines.core.arguments import ToolError
 from foldline.engines.core.view import unpaired

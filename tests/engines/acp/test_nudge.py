@@ -3,7 +3,7 @@ import re
 import pytest
 from pydantic import ValidationError
 
-from foldline.engines.acp.engine import AcpOptions
+from foldline.engines.acp.options import AcpOptions
 from foldline.engines.core.steps import Answer
 from tests.engines.desk import SUMMARY, Desk
 

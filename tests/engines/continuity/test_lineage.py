@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from foldline.engines.continuity.engine import ContinuityOptions, continuity_status
+from foldline.engines.continuity.options import ContinuityOptions
+from foldline.engines.continuity.status import continuity_status
 from foldline.engines.core.steps import Answer
 from tests.engines.desk import SUMMARY, WIRE, Desk
 
