@@ -304,7 +304,7 @@ async def test_an_overflow_is_retried_only_before_the_client_has_heard_anything(
     earlier = len(upstream.requests)
     upstream.queue(overflow, "It fits now.")
     if begun:
-        with pytest.raises(ERRORS, match=r"context|too long"):
+        with pytest.raises(ERRORS, match=r"context|too long|token count"):
             await agent.say("Go on.")
         assert len(upstream.requests) == earlier + 1
         assert not (await proxy.get("/status"))["sessions"][0]["rewrites"]
