@@ -13,6 +13,7 @@ from foldline.proxy.http.access import Access
 from foldline.proxy.http.routes import Routes
 from foldline.proxy.sessions.live import Sessions
 from foldline.proxy.upstream.client import Upstream
+from foldline.proxy.upstream.lessons import Lessons
 from foldline.proxy.upstream.models import Models
 from foldline.proxy.upstream.roles import Roles
 from foldline.storage.store import Store
@@ -35,6 +36,7 @@ class Services:
     routes: Routes
     upstream: Upstream
     models: Models
+    lessons: Lessons
     roles: Roles
     url: str = ""  # the origin, once it listens
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)

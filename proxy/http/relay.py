@@ -1,4 +1,4 @@
-"""The way in for every API request: to the loop if it asks for a reply, otherwise straight on."""
+"""The way in for every API request. One that asks for no reply goes straight on."""
 
 import asyncio
 from functools import partial
@@ -7,16 +7,17 @@ import aiohttp
 from aiohttp import web
 
 from foldline.proxy.errors import ProxyError
-from foldline.proxy.http.loop import Loop
-from foldline.proxy.http.routes import Route, error_wire
+from foldline.proxy.http.downstream import Downstream
+from foldline.proxy.http.routes import error_wire
+from foldline.proxy.http.transport import HttpTransport
 from foldline.proxy.request import clients
-from foldline.proxy.request.agent_request import AgentRequest
+from foldline.proxy.request.agent_request import CLIENT_GONE, AgentRequest
 from foldline.proxy.request.inbound import Inbound
 from foldline.proxy.services import Services, off_loop
-from foldline.proxy.sessions.placement import place
-from foldline.proxy.upstream.client import Headers, end_to_end
+from foldline.proxy.upstream.client import end_to_end
+from foldline.proxy.upstream.destination import Destination
 from foldline.proxy.upstream.models import discover
-from foldline.proxy.wire.body import split
+from foldline.proxy.wire.body import Body, split
 from foldline.proxy.wire.chunks import Chunks
 from foldline.proxy.wire.protocol import Unreadable, Wire
 
@@ -38,91 +39,129 @@ class Relay:
             if request.headers.get("Upgrade", "").lower() == "websocket":
                 raise ProxyError(426, "no_websocket", "foldline has no WebSocket. Use HTTP.")
             route = self._services.routes.resolve(request.raw_path, anthropic)
-            opened = await self._open(request, route)
-            if not isinstance(opened, AgentRequest):
-                return opened
-            with self._services.sessions.using(opened.session):
-                return await Loop(request, opened).run()
+            destination = Destination(route, end_to_end(request.headers))
+            opened = await self._open(request, destination)
+            if isinstance(opened, AgentRequest):
+                return await self._answer(request, destination, opened)
+            return opened
         except ProxyError as refused:
             self._services.health.passed(refused.status, f"{request.path}: {refused}")
             wire = error_wire(request.path, anthropic)
             body = wire.error(refused.status, str(refused), refused.code)
             return web.Response(body=body, status=refused.status, content_type="application/json")
 
+    async def _answer(
+        self, request: web.BaseRequest, destination: Destination, agent_request: AgentRequest
+    ) -> web.StreamResponse:
+        services = self._services
+        session = agent_request.session
+        client = Downstream(request, session.id, self._limits.keep_alive_seconds)
+        transport = HttpTransport(
+            services, agent_request.inbound, agent_request.hidden_tools, destination, client
+        )
+        with services.sessions.using(session):
+            try:
+                await agent_request.answer(transport)
+            finally:
+                client.close()
+                services.spawn(agent_request.settle())
+        return client.response or web.Response(status=CLIENT_GONE)
+
+    async def _open(
+        self, request: web.BaseRequest, destination: Destination
+    ) -> AgentRequest | web.StreamResponse:
+        """The body's bytes go no further, so that a long stream does not keep them in memory."""
+        route = destination.route
+        data = await self._read(request)
+        if route.wire is None or request.method != "POST":
+            return await self._pass(request, destination, bytes(data))
+        try:
+            agent_request = await self._begin(request, destination, route.wire, data)
+        except ProxyError:
+            raise
+        except Unreadable as unreadable:
+            return await self._pass(request, destination, bytes(data), str(unreadable))
+        except Exception as error:
+            self._services.health.fault("proxy", type(error).__name__, error)
+            return await self._pass(request, destination, bytes(data), "a fault in foldline")
+        if route.counts:
+            outgoing = agent_request.outgoing()
+            headers = destination.headers_for(route.wire, outgoing.additions)
+            return await self._pass(request, Destination(route, headers), outgoing.body)
+        return agent_request
+
     async def _read(self, request: web.BaseRequest) -> Chunks:
-        room, chunks = self._limits.body_mb * 1e6, []
+        most_bytes = self._limits.body_mb * 1e6
         if request.headers.get("Expect", "").lower() == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        chunks = []
+        size = 0
+        too_large = (request.content_length or 0) > most_bytes
         try:
-            fits = (request.content_length or 0) <= room
-            while fits and not request.content.at_eof():
+            while not too_large and not request.content.at_eof():
                 chunk, _ = await request.content.readchunk()
                 chunks.append(chunk)
-                fits = (room := room - len(chunk)) >= 0
+                size += len(chunk)
+                too_large = size > most_bytes
         except web.RequestPayloadError:
             message = "The request body does not match its Content-Encoding or Content-Length."
             raise ProxyError(400, "bad_encoding", message) from None
-        if not fits:
+        if too_large:
             message = f"The request body is over {self._limits.body_mb:g} MB. Raise limits.body_mb."
             raise ProxyError(413, "request_too_large", message)
         return Chunks(chunks)
 
-    async def _open(
-        self, request: web.BaseRequest, route: Route
-    ) -> AgentRequest | web.StreamResponse:
-        """The body's bytes go no further, so that a long stream does not keep them in memory."""
-        data, headers = await self._read(request), end_to_end(request.headers)
-        if route.wire is None or request.method != "POST":
-            return await self._pass(request, route, headers, bytes(data))
-        try:
-            conversation = await self._begin(request, route, route.wire, headers, data)
-        except ProxyError:
-            raise
-        except Unreadable as unreadable:
-            return await self._pass(request, route, headers, bytes(data), str(unreadable))
-        except Exception as error:
-            self._services.health.fault("proxy", type(error).__name__, error)
-            return await self._pass(request, route, headers, bytes(data), "a fault in foldline")
-        if route.counts:
-            additions = conversation.additions()
-            headers = conversation.inbound.headers_for(additions)
-            return await self._pass(request, route, headers, conversation.outgoing(additions))
-        return conversation
-
     async def _begin(
-        self, request: web.BaseRequest, route: Route, wire: Wire, headers: Headers, data: Chunks
+        self, request: web.BaseRequest, destination: Destination, wire: Wire, data: Chunks
     ) -> AgentRequest:
-        services, given = self._services, request.headers
-        engines, window = clients.chosen_engines(given), clients.chosen_window(given)
-        caller = (services.access.owner(request), wire.name, clients.session_name(given))
+        services = self._services
+        headers = request.headers
+        engines = clients.chosen_engines(headers)
+        if engines is None:
+            engines = self._engines
+        window = clients.chosen_window(headers)
+        owner = services.access.owner(request)
+        caller = (owner, wire.name, clients.session_name(headers))
         previous = services.sessions.previous(caller, data)
-        earlier = previous.body if previous else None
-        shared = earlier.spelling.shared(data) if earlier else 0
-        heavy = len(data) - (earlier.spelling.end(shared) if earlier else 0) > HEAVY_BYTES
-        work = partial(split, wire, data, earlier, shared, self._limits.messages)
-        body = await off_loop(work) if heavy else work()
+        body, heavy = await self._split(wire, data, previous.body if previous else None)
 
-        model = services.models.get(route.base, body.envelope.model, given)
+        model = services.models.get(destination.route.base, body.envelope.model, headers, owner)
         if model.discovery is None and len(data) > DISCOVERY_BYTES:
             model.discovery = services.spawn(
-                discover(model, route.base, headers, services.upstream)
+                discover(model, destination.headers, services.upstream)
             )
-            if model.limit(window) is None:
+            if not (window or model.window):
                 await asyncio.wait([model.discovery], timeout=DISCOVERY_SECONDS)
-        engines = self._engines if engines is None else engines
-        lineup = services.suite.lineup(engines, body.envelope.tool_names)
-        side = route.counts or clients.declares_side(given, body)
+
         inbound = Inbound(
-            route, headers, caller[0], body, previous, lineup, model, window, side, heavy
+            owner=owner,
+            body=body,
+            lineup=services.suite.lineup(engines, body.envelope.tool_names),
+            model=model,
+            previous=previous,
+            window=window,
+            side=destination.route.counts or clients.declares_side(headers, body),
+            heavy=heavy,
         )
-        return await place(services, await services.sessions.find(caller, body), inbound)
+        session = await services.sessions.find(caller, body)
+        return await AgentRequest.open(services, session, inbound)
+
+    async def _split(self, wire: Wire, data: Chunks, earlier: Body | None) -> tuple[Body, bool]:
+        """The body, and whether so much of it is new that it was read off the event loop."""
+        shared_messages = earlier.spelling.shared(data) if earlier else 0
+        shared_bytes = earlier.spelling.end(shared_messages) if earlier else 0
+        work = partial(split, wire, data, earlier, shared_messages, self._limits.messages)
+        if len(data) - shared_bytes > HEAVY_BYTES:
+            return await off_loop(work), True
+        return work(), False
 
     async def _pass(
-        self, request: web.BaseRequest, route: Route, headers: Headers, data: bytes, why: str = ""
+        self, request: web.BaseRequest, destination: Destination, data: bytes, why: str = ""
     ) -> web.StreamResponse:
-        upstream, health = self._services.upstream, self._services.health
-        async with upstream.request(request.method, route.url, headers, data) as reply:
-            health.passed(reply.status, f"{request.method} {request.path}", why)
+        upstream = self._services.upstream
+        url = destination.route.url
+        async with upstream.request(request.method, url, destination.headers, data) as reply:
+            self._services.health.passed(reply.status, f"{request.method} {request.path}", why)
             response = web.StreamResponse(status=reply.status, headers=end_to_end(reply.headers))
             if "Content-Encoding" not in reply.headers:
                 response.content_length = reply.content_length

@@ -17,6 +17,7 @@ from foldline.proxy.http.routes import Routes
 from foldline.proxy.services import Services
 from foldline.proxy.sessions.live import Sessions
 from foldline.proxy.upstream.client import Upstream
+from foldline.proxy.upstream.lessons import Lessons
 from foldline.proxy.upstream.models import Models
 from foldline.proxy.upstream.roles import Roles
 from foldline.storage.opening import open_store
@@ -48,6 +49,7 @@ async def started(
             Routes(settings.upstream, settings.upstreams),
             upstream,
             models,
+            Lessons(clock),
             Roles(settings.roles, upstream, models, clock),
         )
         stack.push_async_callback(_stop, services)

@@ -1,29 +1,28 @@
-"""Playing a script through the proxy's own conversation and meter, with a stand-in provider."""
+"""Playing a script through the proxy's own request path, with a stand-in provider."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 from pathlib import Path
 
 from msgspec import Struct
-from yarl import URL
 
 from foldline.engines.core.message import Message, fingerprint
+from foldline.engines.core.steps import Answer, Ask
 from foldline.engines.economics.prices import Usage
+from foldline.engines.economics.report import Report
 from foldline.proxy.admin.figures import SessionFigures, session_figures
 from foldline.proxy.admin.lookup import find_session
-from foldline.proxy.http.routes import Route
+from foldline.proxy.errors import ProxyError
+from foldline.proxy.replay.recording import BadRecording
 from foldline.proxy.replay.script import Cue, Script
 from foldline.proxy.request.agent_request import AgentRequest
-from foldline.proxy.request.background import settle
 from foldline.proxy.request.inbound import Inbound
-from foldline.proxy.request.meter import Meter
+from foldline.proxy.request.outgoing import Outgoing
 from foldline.proxy.services import Services
 from foldline.proxy.sessions.live import session_label
-from foldline.proxy.sessions.placement import place
 from foldline.proxy.sessions.session import Session
-from foldline.proxy.upstream.client import Headers
-from foldline.proxy.wire.protocol import Round
+from foldline.proxy.wire.protocol import Additions, Failure, Round
 from foldline.storage.store import Identity
 
 OWNER = "replay"  # no credential hashes to this, so no agent's tools can reach a replay
@@ -47,22 +46,53 @@ class Replayed(Struct):
     notes: list[str]
 
 
-class Cache:
-    """A provider's prompt cache, which holds the last request."""
+class StandIn:
+    """A provider that gives the recorded replies. Its prompt cache holds the last request."""
+
+    spoke = False
+    retry_after = 0.0
 
     def __init__(self) -> None:
         self._head: tuple[str, int] | None = None
-        self._view: list[Message] = []
+        self._cached: Sequence[Message] = []
+        self._time = 0.0
 
-    def bill(self, conversation: AgentRequest, reply: list[Message]) -> Usage:
-        turn, cached = conversation.turn, 0
-        head, view = (conversation.inbound.model.name, turn.head_tokens), turn.view.messages
-        if head == self._head and not conversation.expired:
-            pairs = zip(view, self._view, strict=False)
+    def expect(self, cue: Cue, cache_seconds: float) -> None:
+        if cue.time - self._time > cache_seconds:
+            self._head = None
+        self._time = cue.time
+        self._cue = cue
+
+    async def send(self, outgoing: Outgoing, full_tokens: int) -> Round:
+        head_tokens = outgoing.estimate - sum(message.tokens for message in outgoing.messages)
+        head = (self._cue.body.envelope.model, head_tokens)
+        cached = 0
+        if head == self._head:
+            pairs = zip(outgoing.messages, self._cached, strict=False)
             same = takewhile(lambda pair: pair[0].raw == pair[1].raw, pairs)
-            cached = turn.head_tokens + sum(message.tokens for message, _ in same)
-        self._head, self._view = head, view
-        return Usage(turn.estimate, cached, sum(message.tokens for message in reply))
+            cached = head_tokens + sum(message.tokens for message, _ in same)
+        self._head = head
+        self._cached = outgoing.messages
+        output = sum(message.tokens for message in self._cue.reply)
+        return Round(self._cue.reply, Usage(outgoing.estimate, cached, output))
+
+    async def ask(self, ask: Ask, additions: Additions, background: bool) -> tuple[Answer, Report]:
+        raise BadRecording("needs a model's answer, which a replay cannot give.")
+
+    def received(self) -> list[Message]:
+        return self._cue.reply
+
+    async def flush(self) -> None:
+        """No client is waiting."""
+
+    async def finish(self) -> None:
+        """No client is waiting."""
+
+    async def fail(self, failure: Failure) -> None:
+        raise BadRecording(f"cannot be replayed: {failure.body.decode()}")
+
+    def own_failure(self, error: ProxyError) -> Failure:
+        return Failure(error.status, str(error).encode())
 
 
 class Player:
@@ -76,40 +106,37 @@ class Player:
         if await services.store.listing(id):
             await services.store.delete(id)
         identity = Identity(id, OWNER, session_label(name), script.wire.name, time.time(), True)
-        session, cache = await services.sessions.open(identity), Cache()
+        session = await services.sessions.open(identity)
+        provider = StandIn()
         window = services.settings.window or script.recording.window
         with services.sessions.using(session):
             for cue in script:
                 self._clock.time = cue.time
-                conversation = await self._turn(session, cue, window, cache)
+                request = await self._turn(session, cue, window, provider)
                 advance()
             self._clock.time = None
-            await settle(conversation, cue.reply)
+            await request.settle()
             await session.save(self._clock())
         services.sessions.forget(id)
         figures = session_figures(await find_session(services.store, id))
         notes = list(dict.fromkeys(script.recording.notes))
-        return Replayed(str(path), figures, conversation.turn.terms.window, notes)
+        return Replayed(str(path), figures, request.turn.terms.window, notes)
 
     async def _turn(
-        self, session: Session, cue: Cue, window: int | None, cache: Cache
+        self, session: Session, cue: Cue, window: int | None, provider: StandIn
     ) -> AgentRequest:
-        services, body = self._services, cue.body
+        services = self._services
+        envelope = cue.body.envelope
+        model = services.models.get("", envelope.model, {})
         inbound = Inbound(
-            route=Route(URL(), "", body.wire),
-            headers=Headers(),
             owner=OWNER,
-            body=body,
+            body=cue.body,
+            lineup=services.suite.lineup(ENGINES, envelope.tool_names),
+            model=model,
             previous=session.threads[-1] if session.threads else None,
-            lineup=services.suite.lineup(ENGINES, body.envelope.tool_names),
-            model=services.models.get("", body.envelope.model, {}),
             window=window,
-            side=False,
-            heavy=False,
         )
-        conversation = await place(services, session, inbound)
-        await conversation.prepare()
-        meter = Meter(conversation)
-        meter.count(Round(cue.reply, cache.bill(conversation, cue.reply)), conversation.altered)
-        services.sessions.report(session, meter.report(200))
-        return conversation
+        provider.expect(cue, envelope.cache_seconds or model.cache_seconds)
+        request = await AgentRequest.open(services, session, inbound)
+        await request.answer(provider)
+        return request

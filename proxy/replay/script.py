@@ -73,5 +73,9 @@ class Script:
         known = sum(message.tokens for message in (*envelope.system, *self._history[:start]))
         unrecorded = max(self._said[start].prompt - known, 0)
         return replace(
-            envelope, tool_names=called, tool_tokens=unrecorded, tool_room=ROOM_FOR_TOOLS
+            envelope,
+            tool_names=called,
+            tool_tokens=unrecorded,
+            tool_room=ROOM_FOR_TOOLS,
+            can_call_tools=True,
         )

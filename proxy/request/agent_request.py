@@ -1,193 +1,536 @@
-"""One request's dealings with its session: running engines, committing, and what is sent."""
+"""One request from its body to its reply. Only this class changes a request's state.
 
-from collections.abc import Awaitable, Callable
+- Whatever the model is to see is stored first, in one commit.
+- A fault in an engine or the store never fails the request, and nor does a view that the upstream
+  refuses: the last thing tried is the client's own request.
+- It knows nothing of HTTP. A `Transport` carries its rounds.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from foldline.engines.core.matching import follow, match
-from foldline.engines.core.message import Message
-from foldline.engines.core.records import Entry, PartialExchange
+from foldline.engines.core.message import Message, Part
+from foldline.engines.core.records import Entry, Exchange, PartialExchange
 from foldline.engines.core.steps import Steps
-from foldline.engines.core.turn import Turn
-from foldline.engines.core.view import View, unpaired
+from foldline.engines.core.turn import Gauge, Turn
+from foldline.engines.core.view import View
+from foldline.engines.economics.baseline import previous_stop
+from foldline.proxy.errors import ProxyError
+from foldline.proxy.request import hidden, repairs
+from foldline.proxy.request.background import start_jobs
 from foldline.proxy.request.host import Host
 from foldline.proxy.request.inbound import Inbound
-from foldline.proxy.services import Services
-from foldline.proxy.sessions.branch_cache import BranchCache
+from foldline.proxy.request.meter import Meter, Sent
+from foldline.proxy.request.outgoing import (
+    Form,
+    Outgoing,
+    additions_for,
+    untouched,
+    view_in,
+    write,
+)
+from foldline.proxy.request.refusals import (
+    Refusals,
+    Remedy,
+    choose_remedy,
+    first_form,
+    suppose_form,
+    suppose_window,
+)
+from foldline.proxy.request.terms import cache_expired, full_tokens, room_for, terms_of
+from foldline.proxy.request.transport import Transport
+from foldline.proxy.services import Services, off_loop
+from foldline.proxy.sessions.live import reply_mark
+from foldline.proxy.sessions.placement import Place, note_handover, place
 from foldline.proxy.sessions.session import Session
-from foldline.proxy.wire.protocol import Additions
-from foldline.storage.store import Conflict, StoreError
+from foldline.proxy.upstream import tokenizer
+from foldline.proxy.upstream.counts import Counts
+from foldline.proxy.upstream.lessons import Learned
+from foldline.proxy.wire.diagnosis import Diagnosis, diagnose
+from foldline.proxy.wire.pictures import shown_again
+from foldline.proxy.wire.protocol import Additions, Failure, Round
+from foldline.storage.store import StoreError
 
 T = TypeVar("T")
 
-RACES = 5
-CLOSE_SHARE = 0.7  # of the window
-UNASKED_TOKENS = 1500  # below this, a request is not altered merely to learn its usage
-NONE = Additions()
+CLIENT_GONE = 499
+# Beyond this share of the window, even a request that decides nothing is stored at once. A retry
+# after a crash must know itself for one there, or it may be rewritten.
+STORE_AT_ONCE_SHARE = 0.7
+UNDERCOUNT_MARGIN = 0.95
 
 
 class AgentRequest:
     def __init__(
-        self,
-        services: Services,
-        session: Session,
-        inbound: Inbound,
-        turn: Turn,
-        thread: BranchCache,
-        earlier: BranchCache | None,
-        expired: bool,
+        self, services: Services, session: Session, inbound: Inbound, placed: Place
     ) -> None:
-        self.services, self.session, self.inbound = services, session, inbound
-        self.turn, self.thread = turn, thread
-        self.earlier = earlier  # the nearest thread, as its last request left it
-        self.expired = expired  # the provider's cache
-        self.fault = session.failure
-        self.rewrite = ""
-        self._view: View | None = None  # as the last commit left it
-        self._answered = 0  # how many `PartialExchange` that view has at its tip
-        self._offer()
-
-    def _offer(self) -> None:
-        turn, lineup = self.turn, self.inbound.lineup
-        due = lineup.from_start or turn.log.plan(turn.branch) is not None
-        self._offered = self.rewrites and turn.terms.takes_tools and due
-        turn.terms.offer_tokens = lineup.tokens if self._offered else 0
-
-    @property
-    def rewrites(self) -> bool:
-        """Whether the request may be changed at all."""
-        return bool(self.inbound.lineup.names) and not self.inbound.body.envelope.bypass
-
-    @property
-    def altered(self) -> bool:
-        """Whether the model gets anything other than what the client sent."""
-        return self.rewrites and (self._offered or self._committed.altered)
-
-    @property
-    def _committed(self) -> View:
-        """Other requests change the log while this one waits, and may take their changes back."""
-        return self._view or self.turn.view
-
-    @property
-    def hidden(self) -> frozenset[str]:
-        """The tools whose calls the client must not see, whether or not they are offered yet."""
-        usable = self.rewrites and self.turn.terms.takes_tools
-        return frozenset(self.inbound.lineup.tools if usable else ())
-
-    def additions(self, last_round: bool = False) -> Additions:
-        turn, inbound = self.turn, self.inbound
-        if not self.rewrites:
-            return NONE
-        lineup, model, altered = inbound.lineup, inbound.model, self.altered
-        near = turn.tokens > self.services.suite.scheduler.floor(turn)
-        unsure = not turn.terms.window_known and turn.tokens > UNASKED_TOKENS
-        return Additions(
-            tools=lineup.offers if self._offered else (),
-            guidance=lineup.guidance if self._offered else "",
-            last_round=last_round,
-            usage=inbound.body.envelope.lacks_usage
-            and not model.refuses_usage
-            and (altered or (not turn.side and (near or unsure))),
-            loose_signatures=altered and model.binds_signatures and not model.refuses_binding,
+        self.session = session
+        self.inbound = inbound
+        self._services = services
+        self._place = placed
+        self._cache = placed.cache
+        model = inbound.model
+        self._learned = Learned(services.lessons, inbound.owner, session.id, model.base, model.name)
+        self._expired = cache_expired(inbound, placed.cache, placed.now)
+        self.turn = Turn(
+            placed.log,
+            placed.cache.branch,
+            placed.cache.viewer,
+            terms_of(inbound, placed.cache, self._learned, self._expired),
+            placed.now,
+            session.id,
+            repeated=placed.repeated,
+            side=placed.side,
+            durable=not session.failure,
+            memo=placed.cache.memo,
         )
+        self._form = first_form(self.turn, inbound, self._learned)
+        self._transport: Transport
+        self._sent: list[Sent] = []
+        self._received: list[Message] | None = None  # the reply, as the client will send it back
+        self._fault = session.failure
+        self._rewrite = ""  # the reason, if this request made a plan
+        # Other requests change the log while this one waits, and may take their changes back. So
+        # it sends the view that its own last commit left.
+        self._view: View | None = None
+        self._rounds_in_view = 0
+        self._offer_tools()
 
-    def outgoing(self, additions: Additions) -> bytes:
-        """The one place where a body is checked and written."""
-        turn, body = self.turn, self.inbound.body
-        if not self.rewrites or (additions == NONE and not self._committed.altered):
-            return bytes(body.spelling)
-        view = [*self._committed.messages, *turn.rounds]
-        if self._committed.altered and unpaired(view) and not unpaired(body.history):
-            self.note_fault("view", "the view would have split a call from its result")
-            view = [*body.history, *turn.rounds]
-        return self.thread.splicer.splice(body.envelope, additions, view)
+    @classmethod
+    async def open(cls, services: Services, session: Session, inbound: Inbound) -> "AgentRequest":
+        """Log what is new in the request, and find its branch."""
+        return cls(services, session, inbound, await place(services, session, inbound))
 
-    def host(self, background: bool = False) -> Host:
-        return Host(self.services, self.session, self.inbound, self.additions, background)
+    @property
+    def hidden_tools(self) -> frozenset[str]:
+        """The tools whose calls the client must not see, whether or not they are offered yet."""
+        if self.inbound.may_alter and self.turn.terms.takes_tools:
+            return frozenset(self.inbound.lineup.tools)
+        return frozenset()
+
+    async def answer(self, transport: Transport) -> None:
+        """Give the client its reply or an error, and report what that cost."""
+        self._transport = transport
+        status = CLIENT_GONE
+        try:
+            with suppress(ConnectionError):
+                status = await self._run_rounds()
+        finally:
+            meter = Meter(self.turn, self.inbound, self._place, self._expired, self._sent)
+            report = meter.report(status, self._rewrite, self._fault, self._bypass())
+            self._services.sessions.report(self.session, report)
+
+    async def settle(self) -> None:
+        """Once the reply has gone: log it, and let the engines work while the agent does."""
+        if self._received is None:
+            return
+        with self._services.sessions.using(self.session):
+            if self._received and not self.inbound.body.envelope.bypass:
+                async with self.session.lock:
+                    self._remember_reply(self._received)
+            if self._runs_engines and not self.turn.side:
+                self.turn.rounds = []
+                self.turn.mixed = False
+                await start_jobs(self._host(background=True), self.turn, self._cache)
+        await self._recount()
+
+    def outgoing(self, last_round: bool = False) -> Outgoing:
+        """What the upstream would get now."""
+        body = self.inbound.body
+        if not self.inbound.may_alter:
+            return untouched(self.turn, body)
+        view = self._view or view_in(self._form, self.turn, body)
+        return write(self.turn, body, view, self._additions(last_round), self._cache.splicer)
+
+    # Rounds
+
+    async def _run_rounds(self) -> int:
+        """Send the view and answer our tools, until the model has something for the client."""
+        most_rounds = self._services.settings.limits.rounds
+        hidden_tools = self.hidden_tools
+        prompted = False
+        for number in range(1, most_rounds + 1):
+            is_last = number == most_rounds
+            await self.prepare()
+            round = await self._round(is_last, is_follow_up=number > 1)
+            if round.failure:
+                return await self._fail(round.failure)
+            ours = [call for call in round.calls if call.name in hidden_tools]
+            if ours and len(ours) == len(round.calls):
+                await self._transport.flush()
+                await self._commit(partial(self._answer_round, round.messages, ours))
+            elif number > 1 and hidden.is_silent(round) and not (prompted or is_last):
+                await self._transport.flush()
+                self.turn.rounds.append(self.inbound.body.wire.user(hidden.CONTINUE).owned())
+                prompted = True
+            else:
+                return await self._finish(round, ours, had_hidden_rounds=number > 1)
+        message = f"The model was still calling foldline's tools after {most_rounds} rounds."
+        return await self._fail(self._own_failure(ProxyError(502, "round_limit", message)))
+
+    async def _round(self, is_last: bool, is_follow_up: bool) -> Round:
+        """One round, sent again for as long as its failure can be put right unseen."""
+        pause = self._services.settings.limits.retry_seconds
+        refusals = Refusals(self.turn.view.plan, self.inbound, is_follow_up, pause)
+        while True:
+            outgoing = self.outgoing(is_last)
+            round = await self._send(outgoing)
+            if round.failure is None:
+                self._learn_from(round, outgoing)
+                return round
+            if self._transport.spoke:
+                return round
+            if not await self._recover(round.failure, outgoing, refusals):
+                return round
+
+    async def _send(self, outgoing: Outgoing) -> Round:
+        if outgoing.fault:
+            self._note_fault("view", outgoing.fault)
+        try:
+            round = await self._transport.send(outgoing, full_tokens(self.turn.terms))
+        except ProxyError as error:
+            round = Round(failure=self._own_failure(error))
+        self._sent.append(Sent(outgoing, round))
+        return round
+
+    async def _finish(self, round: Round, ours: Sequence[Part], had_hidden_rounds: bool) -> int:
+        received = self._transport.received()
+        if received and (ours or had_hidden_rounds):
+            await self._commit(partial(self._keep_exchange, received, round.messages, ours))
+        self._received = received
+        await self._transport.finish()
+        return 200
+
+    async def _fail(self, failure: Failure) -> int:
+        await self._transport.fail(failure)
+        return failure.status
+
+    def _own_failure(self, error: ProxyError) -> Failure:
+        self._note_fault("upstream", str(error))
+        return self._transport.own_failure(error)
+
+    # The view
 
     async def prepare(self) -> None:
         """Let each engine shape the view."""
-        if self.rewrites:
-            await self.commit(self._run_engines)
+        if not self._runs_engines:
+            return
+        earlier = self._place.earlier
+        had_lookups = earlier is None or earlier.body.envelope.can_call_tools
+        if self.inbound.is_blind and had_lookups and not self._sent:
+            await self._unfold()
+        await self._commit(self._run_engines)
+
+    @property
+    def _runs_engines(self) -> bool:
+        return self.inbound.may_alter and self._form is not Form.OWN
 
     async def _run_engines(self) -> None:
         for engine in self.inbound.lineup.engines:
             plans = len(self.turn.log.plans)
-            await self.attempt(type(engine).__name__, engine.before)
+            await self._attempt(type(engine).__name__, engine.before(self.turn))
             if len(self.turn.log.plans) != plans:
-                self._offer()
+                self._offer_tools()
 
-    async def attempt(self, name: str, work: Callable[..., Steps[T]], *more: object) -> T | None:
-        """Run an engine's work on the turn. If it raises, it is undone and gives None."""
-        turn, length = self.turn, len(self.turn.log.records)
+    async def _unfold(self) -> None:
+        """Start from the whole history, on a copy of the log, so that as much is sent as fits."""
+        async with self.session.lock:
+            self.turn.log = self.turn.log.scratch()
+        self.turn.side = True
+        self.turn.repeated = False
+        repairs.restore(self.turn, None, "no tools to look things up")
+
+    def _offer_tools(self) -> None:
+        turn = self.turn
+        lineup = self.inbound.lineup
+        is_due = lineup.from_start or turn.log.plan(turn.branch) is not None
+        can_offer = self.inbound.may_alter and turn.terms.takes_tools and self._form.has_tools
+        self._offering = is_due and can_offer
+        turn.terms.offer_tokens = lineup.tokens if self._offering else 0
+
+    def _additions(self, last_round: bool = False) -> Additions:
+        view = self._view or view_in(self._form, self.turn, self.inbound.body)
+        return additions_for(
+            self._form,
+            self.turn,
+            self.inbound,
+            self._learned,
+            offering=self._offering,
+            altered=self._offering or view.altered,
+            is_long=self._services.suite.past_floor(self.turn),
+            last_round=last_round,
+        )
+
+    # Changes to the log
+
+    async def _commit(self, change: Callable[[], Awaitable[T]]) -> T:
+        """Make a change and store it before anyone sees it. Without a store it is only made."""
+        turn = self.turn
+        rounds = turn.rounds
+        plans = 0
+
+        async def from_the_start() -> T:
+            nonlocal plans
+            self._rematch()
+            turn.rounds = rounds[:]
+            plans = len(turn.log.plans)
+            return await change()
+
+        async with self.session.lock:
+            self._view = None
+            try:
+                result = await self.session.commit(from_the_start, turn.now, self._must_store)
+            except StoreError as error:
+                self._note_fault("store", str(error))
+                turn.durable = False
+                result = await self.session.commit(from_the_start, turn.now, self._must_store)
+            if len(turn.log.plans) > plans and not turn.side:
+                self._rewrite = turn.log.plans[-1].reason
+            self._offer_tools()
+            self._view = view_in(self._form, turn, self.inbound.body)
+            self._rounds_in_view = len(hidden.stored_rounds(turn))
+        return result
+
+    def _must_store(self) -> bool:
+        turn = self.turn
+        if turn.side or not turn.durable:
+            return False
+        return self.session.undecided or turn.tokens > turn.terms.window * STORE_AT_ONCE_SHARE
+
+    async def _attempt(self, name: str, work: Steps[T]) -> T | None:
+        """Run an engine's work. If it raises, it is undone and gives None."""
+        length = len(self.turn.log.records)
         try:
-            return await self.host().run(work(turn, *more), self.inbound.heavy)
+            return await self._host().run(work, self.inbound.heavy)
         except Exception as error:
-            (turn.log if turn.side else self.session).rewind(length)
-            self.rematch()
-            self.note_fault("engine", f"{name}: {type(error).__name__}", error)
+            if self.turn.side:
+                self.turn.log.rewind(length)
+            else:
+                self.session.rewind(length)
+            self._rematch()
+            self._note_fault("engine", f"{name}: {type(error).__name__}", error)
             return None
 
-    async def commit(self, change: Callable[[], Awaitable[T]]) -> T:
-        """Make a change and store it before anyone sees it. It is made again if that fails."""
-        session, turn = self.session, self.turn
-        async with session.lock:
-            self._view, rounds, races = None, turn.rounds, 0
-            while True:
-                try:
-                    if races:
-                        await self.catch_up(races)
-                    self.rematch()
-                    plans, turn.rounds = len(turn.log.plans), rounds[:]
-                    with session.change():
-                        result = await change()
-                        if turn.durable and not turn.side and (session.undecided or self._close):
-                            await session.save(turn.now)
-                    break
-                except Conflict:
-                    races += 1
-                except StoreError as error:
-                    self.note_fault("store", str(error))
-                    turn.durable, races = False, 0
-            if len(turn.log.plans) > plans and not turn.side:
-                self.rewrite = turn.log.plans[-1].reason
-            self._offer()
-            self._view, self._answered = turn.view, self._rounds_at_tip()
-            return result
-
-    @property
-    def _close(self) -> bool:
-        """Near the window, a retry after a crash must know itself for one, or it may be rewritten.
-
-        What happens there turns on reported usage, which is stored later than the request.
-        """
-        return self.turn.tokens > self.turn.terms.window * CLOSE_SHARE
-
-    async def catch_up(self, races: int) -> None:
-        if races == RACES:
-            raise StoreError("other processes keep changing this session")
-        await self.session.sync()
-
-    def _rounds_at_tip(self) -> int:
-        asides = self.turn.log.asides.get(self.turn.branch.tip.number, ())
-        return sum(isinstance(aside, PartialExchange) for aside in asides)
-
-    @property
-    def overtaken(self) -> bool:
-        """Whether another try of this request has run tools that this one's model has not seen."""
-        return self._rounds_at_tip() > self._answered
-
-    def log_reply(self, received: list[Message]) -> list[Entry]:
-        turn = self.turn
-        return follow(turn.log, turn.branch.tip, received, self.services.clock(), relayed=True)
-
-    def rematch(self) -> None:
+    def _rematch(self) -> None:
         """Find the branch again, if records have been taken back since it was matched."""
-        turn, thread = self.turn, self.thread
-        if thread.epoch != self.session.epoch and not turn.side:
-            turn.branch = thread.branch = match(turn.log, turn.branch.messages, turn.now)
+        turn = self.turn
+        if self._cache.epoch != self.session.epoch and not turn.side:
+            turn.branch = match(turn.log, turn.branch.messages, turn.now)
             turn.memo.clear()
-            thread.epoch = self.session.epoch
+            self._cache.branch = turn.branch
+            self._cache.epoch = self.session.epoch
 
-    def note_fault(self, kind: str, cause: str, error: BaseException | None = None) -> None:
-        self.fault = cause
-        self.services.health.fault(kind, cause, error)
+    def _host(self, background: bool = False) -> Host:
+        transport = self._transport
+        return Host(
+            self._services, self.session, self.inbound, transport, self._additions, background
+        )
+
+    def _log_reply(self, received: list[Message]) -> list[Entry]:
+        now = self._services.clock()
+        return follow(self.turn.log, self.turn.branch.tip, received, now, relayed=True)
+
+    def _remember_reply(self, received: list[Message]) -> None:
+        self._rematch()
+        branch = self.turn.branch
+        note_handover(self.session, branch, received[-1], self._log_reply(received))
+        if not self.turn.side:
+            before, last = [branch.messages[-1], *received][-2:]
+            self.session.marks.append(reply_mark(before, last))
+
+    # Our tools
+
+    async def _answer_round(self, said: Sequence[Message], calls: Sequence[Part]) -> None:
+        """Answer a round that called only our tools."""
+        turn = self.turn
+        if len(hidden.stored_rounds(turn)) > self._rounds_in_view:
+            return  # another try of this request ran tools, and the model must see that first
+        length = len(turn.log.records)
+        plan = turn.view.plan_number
+        turn.rounds += [*said, *await self._run_tools(calls)]
+        if len(turn.log.records) > length:
+            turn.log.add(
+                PartialExchange(turn.branch.tip.number, plan, hidden.storable(turn.rounds))
+            )
+            turn.rounds = []
+        elif turn.pictures:
+            turn.rounds.append(shown_again(self.inbound.body.wire, turn.pictures))
+
+    async def _keep_exchange(
+        self, received: list[Message], said: Sequence[Message], calls: Sequence[Part]
+    ) -> None:
+        """Store what the upstream saw of a reply, to be put back when the client returns it."""
+        turn = self.turn
+        turn.mixed = bool(calls)
+        results = await self._run_tools(calls) if calls else []
+        upstream_saw = hidden.storable([*turn.rounds, *said, *results])
+        entries = self._log_reply(received)
+        turn.log.add(Exchange(entries[0].number, entries[-1].number, upstream_saw))
+
+    async def _run_tools(self, calls: Sequence[Part]) -> list[Message]:
+        turn = self.turn
+        if turn.durable:  # so that a search sees all of the log, and the refs that tools give last
+            await self.session.save(turn.now)
+        turn.pictures = []
+        answered = []
+        for call in calls:
+            tool = self.inbound.lineup.tools[call.name]
+            text = await self._attempt(call.name, tool.run(turn, call))
+            text = text or f"{call.name} failed and changed nothing. Carry on without it."
+            if not turn.durable:
+                text = hidden.without_unstored_refs(text, self.session.unstored)
+            answered.append((call, text))
+        return [message.owned() for message in self.inbound.body.wire.results(answered)]
+
+    # Refusals
+
+    async def _recover(self, failure: Failure, sent: Outgoing, refusals: Refusals) -> bool:
+        """Change whatever may get the round accepted. False if nothing is left to try."""
+        # A link may have expired, or the model may not see. Servers refuse that in any way.
+        rounds = hidden.without_pictures(self.turn.rounds)
+        if failure.status != 429 and len(rounds) < len(self.turn.rounds):
+            self.turn.rounds = rounds
+            return True
+        pause = refusals.pause_before_retry(failure, sent, self._transport.retry_after)
+        if pause is not None:
+            await asyncio.sleep(pause)
+            return True
+        diagnosis = diagnose(failure, sent.body)
+        if not self.inbound.may_alter or not refusals.add(failure, diagnosis, sent):
+            return False
+        if refusals.may_remedy:
+            await self._apply(
+                choose_remedy(diagnosis, sent, self.inbound, self._learned), diagnosis
+            )
+            if refusals.may_pass(self.outgoing(sent.additions.last_round)):
+                return True
+        return await self._fall_back(failure, sent, refusals)
+
+    async def _apply(self, remedy: Remedy, diagnosis: Diagnosis) -> None:
+        turn = self.turn
+        suite = self._services.suite
+        if remedy is Remedy.REDUCE:
+            await self._reduce(diagnosis)
+        elif remedy is Remedy.SHED_BYTES:
+            self._leave_own_form()
+            await self._repair(partial(repairs.shed_bytes, turn, suite))
+        elif remedy is Remedy.WITHDRAW_TEXT and self._runs_engines:
+            await self._repair(partial(repairs.withdraw_text, turn, suite))
+        elif remedy is Remedy.DROP_REASONING:
+            turn.rounds = hidden.without_reasoning(turn.rounds, self.inbound.body.wire)
+            await self._repair(partial(repairs.drop_reasoning, turn))
+
+    async def _reduce(self, diagnosis: Diagnosis) -> None:
+        """Suppose that the window is smaller than we thought, and let the engines fit the view."""
+        terms = self.turn.terms
+        estimate = self._sent[-1].outgoing.estimate
+        if diagnosis.prompt:
+            terms.gauge = Gauge(estimate, diagnosis.prompt)
+        refused = terms.gauge.tokens(estimate)
+        suppose_window(diagnosis, refused, self._cache.prompt, self.inbound, self._learned)
+        terms.window = room_for(self.inbound, self._learned).tokens
+        terms.window_known = True
+        if refused <= terms.window:
+            # The upstream counts more than we estimate, and has not said how much.
+            terms.gauge = Gauge(estimate, int(terms.window / UNDERCOUNT_MARGIN ** len(self._sent)))
+        self.turn.repeated = False
+        self._leave_own_form()
+        await self.prepare()
+
+    def _leave_own_form(self) -> None:
+        if self._form is Form.OWN:
+            self._form = Form.BARE_VIEW
+
+    async def _fall_back(self, failure: Failure, sent: Outgoing, refusals: Refusals) -> bool:
+        """Undo the remedies that did not help, and move on to a plainer form that may pass."""
+        terms = self.turn.terms
+        self._learned.withdraw("window", "likely window", "output counts against the window")
+        terms.window, terms.window_known = room_for(self.inbound, self._learned)
+        terms.gauge = self._cache.counts.gauge
+        await self._repair(partial(repairs.restore, self.turn, refusals.plan, "view restored"))
+        if sent.is_own:
+            return False
+        for form in refusals.forms_after(self._form, self.turn):
+            self._form = form
+            if not form.has_tools:
+                self.turn.rounds = []
+            await self._repair(lambda: None)
+            if refusals.may_pass(self.outgoing(sent.additions.last_round)):
+                suppose_form(form, failure, self._learned)
+                return True
+        return False
+
+    async def _repair(self, repair: Callable[[], object]) -> None:
+        async def change() -> None:
+            repair()
+
+        await self._commit(change)
+
+    # What an accepted round shows
+
+    def _learn_from(self, round: Round, sent: Outgoing) -> None:
+        if self.inbound.body.envelope.bypass:
+            return
+        cache = self._cache
+        if fall_back := self._learned.supposed("needs a plainer view"):
+            self._note_fault("view", fall_back.evidence)
+        if self._learned.supposed("likely window") and self.inbound.holds_files:
+            self._learned.withdraw("likely window")  # a file may hold any number of tokens
+        if self._learned.supposed("window"):
+            cache.counts = Counts(self.turn.terms.gauge)
+        self._learned.confirm()
+        if round.usage is None:
+            cache.prompt = self.turn.terms.gauge.tokens(sent.estimate)
+            return
+        cache.prompt = round.usage.prompt
+        cache.cache_seen |= round.usage.cached > 0
+        self._take_count(sent, round.usage.prompt)
+
+    def _take_count(self, sent: Outgoing, reported: int) -> None:
+        branch = self.turn.branch
+        new_tokens = branch.tokens(previous_stop(branch))
+        counts = self._cache.counts.after(sent.estimate, reported, new_tokens)
+        if counts.show_a_cut(sent.estimate, sent.messages):
+            read = counts.peak.reported
+            evidence = f"Prompts grew to about {sent.estimate:,} tokens, and it read only {read:,}."
+            self._learned.suppose("window", "session", evidence, read)
+            self._learned.confirm()
+            self._note_fault("truncation", evidence)
+            counts = Counts()
+        elif counts.gauge == Gauge(sent.estimate, reported):
+            self._learned.refute_windows_under(reported)
+            self.inbound.model.note_accepted(reported)
+        self._cache.counts = counts
+
+    async def _recount(self) -> None:
+        """Where the upstream reports no usage, a tokenizer corrects the estimate."""
+        outgoing, round = self._sent[-1]
+        if round.usage or not self._runs_engines:
+            return
+        if not tokenizer.available():
+            return
+        if not self._cache.counts.have_drifted(outgoing.estimate, self.turn.terms.window):
+            return
+        counted = await off_loop(partial(tokenizer.count, outgoing.messages))
+        counts = Counts(Gauge(outgoing.estimate, self.turn.head_tokens + counted))
+        for later in self.session.threads:
+            if later.viewer is self._cache.viewer:
+                later.counts = counts
+
+    def _bypass(self) -> str:
+        """Why the request went through untouched, if there was nothing that foldline could do."""
+        if self.inbound.body.envelope.bypass:
+            return self.inbound.body.envelope.bypass
+        if not self.inbound.lineup.names:
+            return "no engine is on"
+        if self._form is Form.OWN and not self.inbound.is_blind:
+            return "the upstream refuses foldline's view"
+        return ""
+
+    def _note_fault(self, kind: str, cause: str, error: BaseException | None = None) -> None:
+        self._fault = cause
+        self._services.health.fault(kind, cause, error)

@@ -1,69 +1,66 @@
-"""What happens once a reply has gone: it is logged, and engines work while the agent does."""
+"""Engines' work after a reply has gone, while the agent does its own.
+
+The request is over by then, and hands its turn on to these jobs.
+"""
 
 from contextlib import suppress
 from functools import partial
 
 from foldline.engines.core.engine import Engine
-from foldline.engines.core.message import Message
 from foldline.engines.core.records import Record
 from foldline.engines.core.steps import Ask, Request
-from foldline.proxy.request.agent_request import RACES, AgentRequest
-from foldline.proxy.request.host import Done, advance
+from foldline.engines.core.turn import Turn
+from foldline.proxy.request.host import Done, Host, advance
 from foldline.proxy.services import off_loop
-from foldline.proxy.sessions.live import reply_mark
-from foldline.proxy.sessions.placement import note_handover
-from foldline.storage.store import Conflict, StoreError
+from foldline.proxy.sessions.branch_cache import BranchCache
+from foldline.proxy.sessions.session import no_change
+from foldline.storage.store import StoreError
 
 
-async def settle(conversation: AgentRequest, received: list[Message]) -> None:
-    services, session, turn = conversation.services, conversation.session, conversation.turn
-    with services.sessions.using(session):
-        async with session.lock:
-            conversation.rematch()
-            if received and not conversation.inbound.body.envelope.bypass:
-                note_handover(session, turn.branch, received[-1], conversation.log_reply(received))
-                if not turn.side:
-                    session.marks.append(reply_mark(*[turn.branch.messages[-1], *received][-2:]))
-        if turn.side or not conversation.rewrites:
-            return
-        turn.rounds, turn.mixed = [], False
-        for engine in conversation.inbound.lineup.engines:
-            if type(engine).after is not Engine.after and engine not in session.jobs:
-                await _Job(conversation, engine).start()
+async def start_jobs(host: Host, turn: Turn, cache: BranchCache) -> None:
+    for engine in host.inbound.lineup.engines:
+        has_work = type(engine).after is not Engine.after
+        if has_work and engine not in host.session.jobs:
+            await _Job(host, turn, cache, engine).start()
 
 
 class _Job:
     """One engine's `after`. The session goes on between its steps."""
 
-    def __init__(self, conversation: AgentRequest, engine: Engine) -> None:
-        self._conversation, self._engine = conversation, engine
-        self._steps = engine.after(conversation.turn)
-        self._epoch = conversation.session.epoch
+    def __init__(self, host: Host, turn: Turn, cache: BranchCache, engine: Engine) -> None:
+        self._host = host
+        self._services = host.services
+        self._session = host.session
+        self._turn = turn
+        self._cache = cache
+        self._engine = engine
+        self._steps = engine.after(turn)
+        self._epoch = host.session.epoch
         self._last: Record | None = None  # the newest that it has logged
 
     async def start(self) -> None:
         """Most jobs end with their first step. Only the others get a task of their own."""
-        self._conversation.session.jobs.add(self._engine)
+        self._session.jobs.add(self._engine)
         if request := await self._proceed(None):
-            self._conversation.services.spawn(self._finish(request))
+            self._services.spawn(self._finish(request))
 
     async def _finish(self, request: Request | None) -> None:
-        with self._conversation.services.sessions.using(self._conversation.session):
+        with self._services.sessions.using(self._session):
             while request:
                 request = await self._proceed(request)
 
     async def _proceed(self, asked: Request | None) -> Request | None:
         """Answer what the job asked for. Gives what it asks for next, unless it has ended."""
-        conversation, result = self._conversation, None
+        result = None
         try:
-            answer = await conversation.host(background=True).perform(asked) if asked else None
+            answer = await self._host.perform(asked) if asked else None
             result = await self._step(asked, answer)
         except StoreError as error:
-            conversation.services.health.fault("store", str(error))
+            self._services.health.fault("store", str(error))
         except Exception as error:
-            conversation.services.health.fault("background", type(error).__name__, error)
+            self._services.health.fault("background", type(error).__name__, error)
         if result is None or isinstance(result, Done):
-            conversation.session.jobs.discard(self._engine)
+            self._session.jobs.discard(self._engine)
             return None
         return result
 
@@ -72,36 +69,35 @@ class _Job:
 
         None once what the work rests on has left the log.
         """
-        conversation, step = self._conversation, partial(advance, self._steps, answer)
-        session, turn, waited = conversation.session, conversation.turn, asked is not None
-        heavy = isinstance(asked, Ask) or conversation.inbound.heavy  # a role's answer may be huge
+        session = self._session
+        turn = self._turn
+        step = partial(advance, self._steps, answer)
+        heavy = isinstance(asked, Ask) or self._host.inbound.heavy  # a role's answer may be huge
         async with session.lock:
-            if waited:
+            if asked is not None:
                 with suppress(StoreError):
                     await session.sync()
-            # If the agent has already gone on, the work starts after its newer turn instead.
-            if not (self._still_logged() and (waited or conversation.thread in session.threads)):
+            elif self._cache not in session.threads:
+                return None  # the agent has gone on, so the work starts after its newer turn
+            if not self._still_logged():
                 return None
-            turn.now, length = conversation.services.clock(), len(turn.log.records)
+            turn.now = self._services.clock()
+            length = len(turn.log.records)
             with session.change():
                 result = await off_loop(step) if heavy else step()
             if len(turn.log.records) > length:
                 self._last = turn.log.records[-1]
-                await self._save()
+                await session.commit(no_change, turn.now)
             return result if self._still_logged() else None
 
-    async def _save(self) -> None:
-        conversation = self._conversation
-        for races in range(1, RACES + 1):
-            with suppress(Conflict):
-                await conversation.session.save(conversation.turn.now)
-                break
-            await conversation.catch_up(races)
-
     def _still_logged(self) -> bool:
-        log, branch = self._conversation.turn.log, self._conversation.turn.branch
-        if self._epoch == self._conversation.session.epoch:
+        if self._epoch == self._session.epoch:
             return True
-        path = log.path(branch.tip.number) if log.has(branch.tip) else []
-        same = [entry.number for entry in path] == [entry.number for entry in branch.entries]
-        return same and (self._last is None or self._last in reversed(log.records))
+        log = self._turn.log
+        branch = self._turn.branch
+        if not log.has(branch.tip):
+            return False
+        numbers = [entry.number for entry in log.path(branch.tip.number)]
+        if numbers != [entry.number for entry in branch.entries]:
+            return False
+        return self._last is None or self._last in reversed(log.records)

@@ -9,6 +9,7 @@ from foldline.engines.core.message import Message
 from foldline.engines.core.steps import Ask, Compute, Fetch, Find, Hit, Open, Request, Steps
 from foldline.proxy.http.routes import WIRES
 from foldline.proxy.request.inbound import Inbound
+from foldline.proxy.request.transport import Transport
 from foldline.proxy.services import Services, off_loop
 from foldline.proxy.sessions.session import Session
 from foldline.proxy.wire.protocol import Additions
@@ -43,6 +44,7 @@ class Host:
     services: Services
     session: Session
     inbound: Inbound
+    transport: Transport
     additions: Callable[[], Additions]  # of the agent's request, which a role call repeats
     background: bool = False
 
@@ -62,9 +64,7 @@ class Host:
         if isinstance(request, Compute):
             return await off_loop(request.work)
         if isinstance(request, Ask):
-            answer, report = await services.roles.ask(
-                request, self.inbound, self.additions(), self.background
-            )
+            answer, report = await self.transport.ask(request, self.additions(), self.background)
             services.sessions.report(self.session, report)
             return answer
         try:

@@ -3,33 +3,40 @@
 from dataclasses import dataclass
 
 from foldline.engines.suite import Lineup
-from foldline.proxy.http.routes import Route
 from foldline.proxy.sessions.branch_cache import BranchCache
-from foldline.proxy.upstream.client import Headers
 from foldline.proxy.upstream.models import Model
 from foldline.proxy.wire.body import Body
-from foldline.proxy.wire.protocol import Additions
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Inbound:
-    route: Route
-    headers: Headers  # as they go upstream
-    owner: str
+    owner: str  # the salted hash of its credential
     body: Body
-    previous: BranchCache | None  # the thread whose body it was split against
     lineup: Lineup
     model: Model
-    window: int | None  # chosen by the request's header
-    side: bool
-    heavy: bool  # so much is new that the work on it should leave the event loop
+    previous: BranchCache | None = None  # the branch whose last body it was split against
+    window: int | None = None  # chosen by the request's header
+    client_limit: int | None = None  # the tokens at which the client compacts by itself
+    side: bool = False  # the client says that it is a title, approval or compaction request
+    heavy: bool = False  # so much is new that the work on it should leave the event loop
 
-    def headers_for(self, additions: Additions) -> Headers:
-        extra = self.body.wire.headers(additions)
-        headers = self.headers.copy() if extra else self.headers
-        for name, value in extra.items():
-            present = [
-                word.strip() for line in headers.getall(name, ()) for word in line.split(",")
-            ]
-            headers[name] = ",".join(dict.fromkeys([*present, value]))
-        return headers
+    @property
+    def may_alter(self) -> bool:
+        """Whether the request may be changed at all."""
+        return bool(self.lineup.names) and not self.body.envelope.bypass
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether an agent that has been using tools now leaves the model no way to look things up.
+
+        A client's own compaction does too, but it is meant to get the branch's view.
+        """
+        if self.body.envelope.can_call_tools or self.side:
+            return False
+        return any(message.calls for message in self.body.history)
+
+    @property
+    def holds_files(self) -> bool:
+        """Whether it gives the model documents or recordings, whose tokens cannot be estimated."""
+        given = (message for message in self.body.history if message.role in ("user", "tool"))
+        return any(part.kind == "other" for message in given for part in message.parts)

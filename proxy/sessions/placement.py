@@ -1,6 +1,7 @@
-"""Finding a request's place in its session: its branch, its thread and its terms."""
+"""Finding a request's place in its session: its branch, and what is remembered of that branch."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
@@ -11,14 +12,14 @@ from foldline.engines.core.log import Log
 from foldline.engines.core.matching import match, note_head
 from foldline.engines.core.message import Message
 from foldline.engines.core.records import Entry, Sequel
-from foldline.engines.core.turn import Gauge, Terms, Turn
+from foldline.engines.core.turn import Gauge
 from foldline.engines.core.view import Viewer
 from foldline.engines.economics.baseline import previous_stop
-from foldline.proxy.request.agent_request import AgentRequest
 from foldline.proxy.request.inbound import Inbound
 from foldline.proxy.services import Services, off_loop
 from foldline.proxy.sessions.branch_cache import BranchCache
 from foldline.proxy.sessions.session import Session
+from foldline.proxy.upstream.counts import Counts
 from foldline.proxy.wire.body import Body, Splicer
 from foldline.storage.store import StoreError
 
@@ -29,19 +30,29 @@ EXCERPT_CHARACTERS = 60
 GAUGE_REPORTS = 16
 
 
-async def place(services: Services, session: Session, inbound: Inbound) -> AgentRequest:
+@dataclass(frozen=True, slots=True)
+class Place:
+    log: Log  # the session's, or a copy for a side request
+    cache: BranchCache  # this request's, with its branch
+    earlier: BranchCache | None  # that of the nearest branch, as its last request left it
+    now: float
+    side: bool
+    repeated: bool  # this history has been sent before
+
+
+async def place(services: Services, session: Session, inbound: Inbound) -> Place:
     work = partial(_place, services, session, inbound)
     with services.sessions.using(session):
         async with session.lock:
             with session.change():
-                conversation = await off_loop(work) if inbound.heavy else work()
-        turn, earlier = conversation.turn, conversation.earlier
-        served = len(earlier.branch) if earlier else 0
-        logged_before = turn.branch.entries[0].time < turn.now
-        if turn.durable and logged_before and previous_stop(turn.branch) > served:
+                placed = await off_loop(work) if inbound.heavy else work()
+        branch = placed.cache.branch
+        served = len(placed.earlier.branch) if placed.earlier else 0
+        logged_before = branch.entries[0].time < placed.now
+        if not session.failure and logged_before and previous_stop(branch) > served:
             with suppress(StoreError):
-                await _restore_gauge(conversation, served)
-    return conversation
+                await _restore_gauge(session, placed, served)
+    return placed
 
 
 def note_handover(session: Session, branch: Branch, reply: Message, entries: list[Entry]) -> None:
@@ -54,7 +65,7 @@ def note_handover(session: Session, branch: Branch, reply: Message, entries: lis
             session.handovers.append((excerpt[:200], entry))
 
 
-def _place(services: Services, session: Session, inbound: Inbound) -> AgentRequest:
+def _place(services: Services, session: Session, inbound: Inbound) -> Place:
     body, previous, now = inbound.body, inbound.previous, services.clock()
     side = inbound.side or _lacks_its_tools(session, body)
     log = session.log.scratch() if side else session.log
@@ -68,20 +79,8 @@ def _place(services: Services, session: Session, inbound: Inbound) -> AgentReque
         note_head(log, branch, body.envelope.system)
     if branch.entries[0].number > known > 0:
         _follow_handover(session, log, branch)
-    terms, expired = _terms(inbound, thread, now)
-    turn = Turn(
-        log,
-        branch,
-        thread.viewer,
-        terms,
-        now,
-        session.id,
-        repeated=len(log.entries) == known and not branch.tip.relayed,
-        side=side,
-        durable=not session.failure,
-        memo=thread.memo,
-    )
-    return AgentRequest(services, session, inbound, turn, thread, earlier, expired)
+    repeated = len(log.entries) == known and not branch.tip.relayed
+    return Place(log, thread, earlier, now, side, repeated)
 
 
 def _lacks_its_tools(session: Session, body: Body) -> bool:
@@ -127,37 +126,12 @@ def _follow_handover(session: Session, log: Log, branch: Branch) -> None:
             return
 
 
-def _terms(inbound: Inbound, thread: BranchCache, now: float) -> tuple[Terms, bool]:
-    """The terms, and whether the provider's cache has expired."""
-    envelope, model, lineup = inbound.body.envelope, inbound.model, inbound.lineup
-    lifetime = envelope.cache_seconds
-    if lifetime is None or (not lifetime and thread.cache_seen):
-        lifetime = model.cache_seconds
-    prices = model.prices_for(lifetime, envelope)
-    asked = thread.branch.entries[max(previous_stop(thread.branch) - 1, 0)].time
-    expired = 0 < lifetime < now - asked
-    terms = Terms(
-        window=model.room(inbound.window, envelope.output_tokens),
-        window_known=model.limit(inbound.window) is not None,
-        prices=prices,
-        cache_cold=expired or prices.cache_read >= prices.cache_write,
-        gauge=thread.gauge,
-        system_tokens=sum(message.tokens for message in envelope.system),
-        tool_tokens=envelope.tool_tokens,
-        takes_tools=envelope.tool_room >= max(len(lineup.tools), 1),
-        tool_names=lineup.renamed,
-        engines=lineup.names,
-        features=lineup.features,
-    )
-    return terms, expired
-
-
-async def _restore_gauge(conversation: AgentRequest, served: int) -> None:
+async def _restore_gauge(session: Session, placed: Place, served: int) -> None:
     """Measure as the process that last served this branch did, and so decide as it did."""
-    turn, model = conversation.turn, conversation.inbound.body.envelope.model
-    for report in reversed(await conversation.services.store.reports(turn.session, GAUGE_REPORTS)):
-        entry = turn.log.entries.get(report.entry)
-        newer = entry and entry.position >= served and turn.branch.holds(entry)
-        if newer and report.model == model and all(report.gauge):
-            turn.terms.gauge = conversation.thread.gauge = Gauge(*report.gauge)
+    cache = placed.cache
+    for report in reversed(await session.store.reports(session.id, GAUGE_REPORTS)):
+        entry = placed.log.entries.get(report.entry)
+        newer = entry and entry.position >= served and cache.branch.holds(entry)
+        if newer and report.model == cache.body.envelope.model and all(report.gauge):
+            cache.counts = Counts(Gauge(*report.gauge))
             return

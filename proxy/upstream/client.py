@@ -4,9 +4,11 @@ import asyncio
 import ipaddress
 import ssl
 import urllib.request
+import warnings
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
+from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from typing import Any
 from weakref import WeakSet
@@ -36,6 +38,9 @@ LINGER_SECONDS = 0.25
 CATALOGUE_SECONDS = 3
 STALE_CONNECTIONS = 2
 HUNG_UP = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
+
+# aiohttp warns of any body over 1 MB, as agents' bodies routinely are.
+warnings.filterwarnings("ignore", "Sending a large body directly", ResourceWarning)
 
 _reused = ContextVar("reused", default=False)  # whether this task's connection had served before
 
@@ -112,7 +117,7 @@ class Upstream:
                 method,
                 url,
                 headers=headers,
-                data=_Payload(body) if body else None,
+                data=body or None,
                 allow_redirects=False,
                 proxy=self._proxy(url),
             )
@@ -190,7 +195,15 @@ class Upstream:
             if proxy and "://" not in proxy:
                 proxy = f"http://{proxy}"
             self._proxies[key] = None if urllib.request.proxy_bypass(key[1]) else proxy
-        return self._proxies[key]
+        chosen = self._proxies[key]
+        if chosen and not chosen.startswith(("http://", "https://")):
+            scheme = chosen.partition("://")[0]
+            message = (
+                f"foldline cannot use the {scheme}:// proxy that its environment names. "
+                f"Set {url.scheme.upper()}_PROXY to an HTTP proxy, or add {url.host} to NO_PROXY."
+            )
+            raise ProxyError(502, "unsupported_proxy", message)
+        return chosen
 
 
 def is_stream(response: aiohttp.ClientResponse, asked: bool) -> bool:
@@ -198,8 +211,11 @@ def is_stream(response: aiohttp.ClientResponse, asked: bool) -> bool:
     return "event-stream" in kind or (asked and "json" not in kind and "html" not in kind)
 
 
-class _Payload(aiohttp.BytesPayload):
-    def __init__(self, body: bytes) -> None:
-        # The parent warns of any body over 1 MB, as agents' bodies routinely are.
-        super().__init__(b"")
-        self._value, self._size = body, len(body)
+def retry_after(headers: Mapping[str, str], now: float) -> float:
+    """The seconds that a reply asks its caller to wait; 0 if it does not say."""
+    value = headers.get("Retry-After", "")
+    with suppress(ValueError):
+        return float(value)
+    with suppress(ValueError):
+        return parsedate_to_datetime(value).timestamp() - now
+    return 0

@@ -24,6 +24,8 @@ LEVEL_SHARE = 0.1  # of the prompt's growth
 LEVEL_COUNTS = 2
 FALLEN_SHARE = 0.6
 LOST_TOKENS = 1500
+RECOUNT_FROM = 0.3  # of the window; further from it, a rough estimate does no harm
+DRIFT = 0.15
 PADDING = re.compile(r"[ \t\r\n=_*#.─-]{8,}")
 
 
@@ -35,7 +37,7 @@ class Counts(Struct, frozen=True, gc=False):
     invented: int = 0  # a count that was far too high for its prompt
 
     def after(self, estimate: int, reported: int, new_tokens: int) -> "Counts":
-        """Take in one count. `new_tokens` is the part of the estimate that was never sent before."""
+        """Take in one count. `new_tokens` is how much of the estimate was never sent before."""
         if reported == self.invented or _only_new(estimate, reported, new_tokens):
             return self
         uncounted = abs(estimate - self.gauge.estimated)
@@ -54,6 +56,11 @@ class Counts(Struct, frozen=True, gc=False):
         if density < SPARSEST:
             return counts
         return replace(counts, gauge=Gauge(estimate, reported), density=max(self.density, density))
+
+    def have_drifted(self, estimate: int, window: int) -> bool:
+        """Whether the gauge is too old to judge a prompt of this size by."""
+        last = self.gauge.estimated
+        return estimate > window * RECOUNT_FROM and abs(estimate - last) > last * DRIFT
 
     def show_a_cut(self, estimate: int, sent: Sequence[Message]) -> bool:
         """Whether the server is reading no more than `peak.reported` tokens of each prompt."""

@@ -91,8 +91,8 @@ class Learned:
         lesson = self._supposed.get(topic) or self._kept.get(topic)
         return lesson.value if lesson else 0
 
-    def is_supposed(self, topic: Topic) -> bool:
-        return topic in self._supposed
+    def supposed(self, topic: Topic) -> Lesson | None:
+        return self._supposed.get(topic)
 
     def suppose(self, topic: Topic, scope: Scope, evidence: str, value: int = 1) -> None:
         now = self._lessons.clock()

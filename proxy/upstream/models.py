@@ -9,40 +9,32 @@ from functools import lru_cache
 from genai_prices import Usage, calc_price
 from yarl import URL
 
-from foldline.engines.core.turn import ASSUMED_WINDOW
 from foldline.engines.economics.prices import Prices
 from foldline.proxy.config import MIN_WINDOW, ModelOptions, Settings
 from foldline.proxy.upstream.client import Headers, Upstream, is_local
 from foldline.proxy.wire import catalogue
 from foldline.proxy.wire.protocol import Envelope
 
-RESERVED_SHARE = 0.25
-LEARNED_SECONDS = 86_400  # limits change with an account's tier and a server's flags
+LOOK_AGAIN_SECONDS = 86_400  # limits change with an account's tier and a server's flags
 CACHE_SECONDS = {"anthropic": 300.0, "openai": 1800.0, "deepseek": 6 * 3600.0}
 DEFAULT_CACHE_SECONDS = 3600.0
 LONG_CONTEXT_BETA, LONG_CONTEXT = "context-1m", 1_000_000
-MAX_MODELS = 1000
-SMALLEST_CONTEXT = 2000
-DENSEST = 1.7  # the most tokens that a server counts for each estimated one
+MAX_MODELS = 10_000
 OLLAMA_LOOKS = 3
 
 
 @dataclass(slots=True)
 class Model:
-    """One model on one upstream."""
+    """One model on one upstream, as one credential sees it."""
 
     name: str
+    base: str  # the upstream's URL, up to the endpoint
     sources: list[ModelOptions]  # in order of trust
     since: float
-    learned: int | None = None  # a limit that the upstream has enforced
-    counts_output: bool = False  # all of the requested output counts against that limit
+    largest_prompt: int = 0  # that the upstream has accepted
     one_slot: bool = False
-    refuses_usage: bool = False
-    refuses_binding: bool = False
-    binds_signatures: bool = False
     discovery: asyncio.Task[None] | None = None
     looks: int = 0
-    figures: dict[int, int] = field(default_factory=dict)  # reported size: the least estimate
     window: int | None = field(init=False)
     prices: Prices = field(init=False)
     cache_seconds: float = field(init=False)
@@ -63,59 +55,49 @@ class Model:
         dearer = envelope.cache_write > self.prices.cache_write > 1
         return replace(self.prices, cache_write=envelope.cache_write) if dearer else self.prices
 
-    def limit(self, chosen: int | None) -> int | None:
-        """A configured window wins, unless the upstream has refused less."""
-        return min(filter(None, (chosen or self.window, self.learned)), default=None)
+    @property
+    def is_local(self) -> bool:
+        return is_local(URL(self.base).host or "")
 
-    def room(self, chosen: int | None, output_tokens: int) -> int:
-        window = self.limit(chosen) or ASSUMED_WINDOW
-        reserved = min(output_tokens, int(window * RESERVED_SHARE))
-        if self.counts_output and self.learned and output_tokens < self.learned:
-            return min(window - reserved, self.learned - output_tokens)
-        return window - reserved
-
-    def learn(self, window: int) -> None:
-        self.learned = max(min(window, self.learned or window), MIN_WINDOW)
-
-    def invents(self, estimate: int, reported: int) -> bool:
-        """Whether this is the only size that it has reported, and no cut prompt explains that."""
-        if len(self.figures) < 2:
-            self.figures[reported] = min(self.figures.get(reported, estimate), estimate)
-        return len(self.figures) == 1 and (
-            reported < SMALLEST_CONTEXT or reported > self.figures[reported] * DENSEST
-        )
+    def note_accepted(self, tokens: int) -> None:
+        self.largest_prompt = max(self.largest_prompt, tokens)
 
 
 class Models:
     def __init__(self, settings: Settings, clock: Callable[[], float]) -> None:
-        self._settings, self._clock = settings, clock
-        self._models: dict[tuple[str, str, bool], Model] = {}
+        self._settings = settings
+        self._clock = clock
+        self._models: dict[tuple[str, str, str, bool], Model] = {}
         bundled("")  # loads the price list now, rather than under the first request
 
-    def get(self, base: str, name: str, headers: Mapping[str, str]) -> Model:
-        long = LONG_CONTEXT_BETA in headers.get("anthropic-beta", "")
-        key, now = (base, name, long), self._clock()
+    def get(self, base: str, name: str, headers: Mapping[str, str], owner: str = "") -> Model:
+        """An upstream may tell each credential something else, so each has a `Model` of its own."""
+        long_context = LONG_CONTEXT_BETA in headers.get("anthropic-beta", "")
+        key = (owner, base, name, long_context)
+        now = self._clock()
         model = self._models.get(key)
-        if model is None or now - model.since > LEARNED_SECONDS:
+        if model is None or now - model.since > LOOK_AGAIN_SECONDS:
             if len(self._models) >= MAX_MODELS:
-                self._models.clear()
-            patterns = self._settings.models.items()
-            sources = [
-                *(
-                    given
-                    for pattern, given in patterns
-                    if fnmatchcase(name.lower(), pattern.lower())
-                ),
-                ModelOptions(window=self._settings.window or (LONG_CONTEXT if long else None)),
-                bundled(name or base.rpartition("/")[2]),  # Azure names the model in the path
-            ]
-            model = self._models[key] = Model(name, sources, now)
+                del self._models[next(iter(self._models))]
+            model = Model(name, base, self._sources(base, name, long_context), now)
+            self._models[key] = model
         return model
 
+    def _sources(self, base: str, name: str, long_context: bool) -> list[ModelOptions]:
+        sources = []
+        for pattern, options in self._settings.models.items():
+            if fnmatchcase(name.lower(), pattern.lower()):
+                sources.append(options)
+        window = self._settings.window or (LONG_CONTEXT if long_context else None)
+        sources.append(ModelOptions(window=window))
+        sources.append(bundled(name or base.rpartition("/")[2]))  # Azure names it in the path
+        return sources
 
-async def discover(model: Model, base: str, headers: Headers, upstream: Upstream) -> None:
+
+async def discover(model: Model, headers: Headers, upstream: Upstream) -> None:
+    base = model.base
     found = catalogue.listed(await upstream.look(f"{base}/models", headers), model.name)
-    if is_local(URL(base).host or ""):
+    if model.is_local:
         root = base.removesuffix("/v1")
         running, properties = await asyncio.gather(
             upstream.look(f"{root}/api/ps", headers), upstream.look(f"{root}/props", headers)

@@ -17,7 +17,8 @@ from foldline.proxy.config import RoleOptions
 from foldline.proxy.errors import ProxyError
 from foldline.proxy.http.routes import WIRES
 from foldline.proxy.request.inbound import Inbound
-from foldline.proxy.upstream.client import Headers, Upstream, is_local, is_stream
+from foldline.proxy.upstream.client import Headers, Upstream, is_stream
+from foldline.proxy.upstream.destination import Destination
 from foldline.proxy.upstream.models import Model, Models
 from foldline.proxy.wire.body import Splicer
 from foldline.proxy.wire.protocol import Additions, Reply, Round, Unreadable
@@ -40,21 +41,27 @@ class Roles:
             self._accepted.clear()
         self._accepted.add(owner)
 
-    def give_way(self, inbound: Inbound) -> asyncio.TimerHandle | None:
+    def give_way(self, destination: Destination, model: Model) -> asyncio.TimerHandle | None:
         """Call as the agent's request goes out, and cancel the timer at its first output.
 
         A local server that stays silent while a role call runs is taken to have one slot.
         """
-        calls, one_slot = self._running.get(inbound.route.base), self._options.one_slot
+        calls = self._running.get(destination.route.base)
+        one_slot = self._options.one_slot
         if not calls or one_slot is False:
             return None
-        if not one_slot and not is_local(inbound.route.url.host or ""):
+        if not one_slot and not model.is_local:
             return None
-        grace = 0 if one_slot or inbound.model.one_slot else GRACE_SECONDS
+        grace = 0 if one_slot or model.one_slot else GRACE_SECONDS
         return asyncio.get_running_loop().call_later(grace, _expire, calls)
 
     async def ask(
-        self, ask: Ask, inbound: Inbound, additions: Additions, background: bool
+        self,
+        ask: Ask,
+        inbound: Inbound,
+        destination: Destination,
+        additions: Additions,
+        background: bool,
     ) -> tuple[Answer, Report]:
         options = self._options
         usable = not options.upstream or inbound.owner in self._accepted
@@ -63,10 +70,11 @@ class Roles:
             base = options.upstream
             url, headers, data, reply = self._elsewhere(ask, base, name)
         else:
-            base, url = inbound.route.base, inbound.route.url
-            headers, data, reply = _beside_agent(ask, inbound, additions, name)
+            base = destination.route.base
+            url = destination.route.url
+            headers, data, reply = _beside_agent(ask, inbound, destination, additions, name)
         headers["X-Foldline-Role"] = ask.role
-        model = self._models.get(base, name, headers) if name else inbound.model
+        model = self._models.get(base, name, headers, inbound.owner) if name else inbound.model
         calls = self._running.setdefault(base, set()) if background else set()
         status, round, error = 200, Round(), ""
         try:
@@ -143,20 +151,19 @@ class Roles:
 
 
 def _beside_agent(
-    ask: Ask, inbound: Inbound, additions: Additions, model: str
+    ask: Ask, inbound: Inbound, destination: Destination, additions: Additions, model: str
 ) -> tuple[Headers, bytes, Reply]:
     """The agent's own request with the instruction after it, so that its cache is read."""
     wire, envelope = inbound.body.wire, inbound.body.envelope
     # A subscription login is accepted only with its client's own system prompt.
-    login = "oauth" in inbound.headers.get("anthropic-beta", "")
-    if not (ask.prefix or login or "ChatGPT-Account-Id" in inbound.headers):
+    if not (ask.prefix or destination.is_subscription):
         additions = Additions(bare=True, usage=additions.usage)
     additions = replace(additions, role=True, last_round=False, model=model)
     prefix: Sequence[Message] = ask.prefix
     if model:
         prefix = [kept for sent in prefix for kept in _unsigned(inbound, sent)]
     data = Splicer(wire).splice(envelope, additions, [*prefix, wire.user(ask.instruction).owned()])
-    headers = inbound.headers_for(additions).copy()
+    headers = destination.headers_for(wire, additions).copy()
     headers.popall("Idempotency-Key", None)
     return headers, data, wire.reply(envelope, frozenset())
 

@@ -1,0 +1,133 @@
+"""One request's rounds over HTTP: each goes upstream, and the client gets one reply."""
+
+import asyncio
+
+from aiohttp import ClientResponse
+
+from foldline.engines.core.message import Message, fingerprint
+from foldline.engines.core.steps import Answer, Ask
+from foldline.engines.economics.report import Report
+from foldline.proxy.errors import ProxyError
+from foldline.proxy.http.downstream import Downstream
+from foldline.proxy.request.inbound import Inbound
+from foldline.proxy.request.outgoing import Outgoing
+from foldline.proxy.services import Services
+from foldline.proxy.upstream.client import Headers, end_to_end, is_stream, retry_after
+from foldline.proxy.upstream.destination import Destination
+from foldline.proxy.wire.protocol import Additions, Failure, Round, Unreadable
+
+
+class HttpTransport:
+    def __init__(
+        self,
+        services: Services,
+        inbound: Inbound,
+        hidden_tools: frozenset[str],
+        destination: Destination,
+        client: Downstream,
+    ) -> None:
+        self.spoke = False
+        self.retry_after = 0.0
+        self._services = services
+        self._inbound = inbound
+        self._destination = destination
+        self._client = client
+        self._reply = inbound.body.wire.reply(inbound.body.envelope, hidden_tools)
+        self._held = b""  # output that arrived with a round's end
+        self._answered = False  # an earlier round has succeeded
+        self._giving_way: asyncio.TimerHandle | None = None
+
+    async def send(self, outgoing: Outgoing, full_tokens: int) -> Round:
+        upstream = self._services.upstream
+        url = self._destination.route.url
+        self.spoke = False
+        self.retry_after = 0.0
+        self._giving_way = self._services.roles.give_way(self._destination, self._inbound.model)
+        try:
+            async with upstream.request("POST", url, self._headers(outgoing), outgoing.body) as got:
+                self._client.headers = end_to_end(got.headers)
+                if got.status >= 300:
+                    self.retry_after = retry_after(got.headers, self._services.clock())
+                    round = Round(failure=Failure(got.status, await upstream.read(got)))
+                elif is_stream(got, self._reply.envelope.stream):
+                    round = await self._read_stream(got, full_tokens)
+                else:
+                    round = await self._read_whole(got, full_tokens)
+        finally:
+            self._stop_giving_way()
+        self._answered |= round.failure is None
+        return round
+
+    async def ask(self, ask: Ask, additions: Additions, background: bool) -> tuple[Answer, Report]:
+        roles = self._services.roles
+        return await roles.ask(ask, self._inbound, self._destination, additions, background)
+
+    async def flush(self) -> None:
+        await self._client.write(self._take_held())
+
+    def received(self) -> list[Message]:
+        return self._reply.received()
+
+    async def finish(self) -> None:
+        self._services.roles.accept(self._inbound.owner)
+        await self._client.end(self._take_held() + self._reply.finish())
+
+    async def fail(self, failure: Failure) -> None:
+        await self.flush()
+        if self._client.started or failure.inside_200:
+            await self._client.end(self._reply.fail(failure))
+        else:
+            await self._client.end(failure.body, failure.status)
+
+    def own_failure(self, error: ProxyError) -> Failure:
+        self._client.headers = Headers({"Content-Type": "application/json"})
+        body = self._inbound.body.wire.error(error.status, str(error), error.code)
+        return Failure(error.status, body)
+
+    def _headers(self, outgoing: Outgoing) -> Headers:
+        headers = self._destination.headers_for(self._inbound.body.wire, outgoing.additions)
+        if "Idempotency-Key" in headers and not outgoing.is_own:
+            # A key stands for one body. A client's retry gives the same body, and so the same key.
+            headers = headers.copy()
+            headers["Idempotency-Key"] += f"-{fingerprint(outgoing.body).hex()[:12]}"
+        return headers
+
+    async def _read_stream(self, response: ClientResponse, full_tokens: int) -> Round:
+        self._client.keep_alive()
+        try:
+            self._held = await self._services.upstream.stream(response, self._reply, self._write)
+        except ProxyError:
+            self._reply.end_round()
+            raise
+        self.spoke |= bool(self._held)
+        return self._reply.end_round(full_tokens)
+
+    async def _read_whole(self, response: ClientResponse, full_tokens: int) -> Round:
+        body = await self._services.upstream.read(response)
+        try:
+            if self._client.started:
+                raise Unreadable("a whole reply in the middle of a stream")
+            self._reply.load(body)
+        except Unreadable as unreadable:
+            if self._answered or self._client.started:
+                message = f"The upstream's answer to a hidden round is no reply: {unreadable}."
+                raise ProxyError(502, "bad_reply", message) from None
+            # Whatever this is, the client knows best what to make of it.
+            return Round(failure=Failure(200, body))
+        return self._reply.end_round(full_tokens)
+
+    async def _write(self, output: bytes) -> None:
+        if output:
+            is_comment = output.startswith(b":")
+            self.spoke |= not is_comment
+            self._stop_giving_way()
+            await self._client.write(output)
+
+    def _take_held(self) -> bytes:
+        held = self._held
+        self._held = b""
+        return held
+
+    def _stop_giving_way(self) -> None:
+        if self._giving_way:
+            self._giving_way.cancel()

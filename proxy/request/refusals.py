@@ -1,0 +1,171 @@
+"""Reading a refusal: what to suppose of the upstream, and so what to try next.
+
+- The known causes have remedies of their own.
+- For any other cause, an altered request is tried in ever plainer forms, down to the client's own.
+- A supposition that does not get the request accepted is forgotten.
+"""
+
+from enum import Enum, auto
+
+from foldline.engines.core.records import Plan
+from foldline.engines.core.turn import Turn
+from foldline.proxy.config import MIN_WINDOW
+from foldline.proxy.request.inbound import Inbound
+from foldline.proxy.request.outgoing import DESCRIPTIONS, Form, Outgoing, history_estimate
+from foldline.proxy.upstream.lessons import Learned, Scope
+from foldline.proxy.wire.diagnosis import Diagnosis
+from foldline.proxy.wire.protocol import Additions, Failure
+
+MAX_REMEDIES = 6
+MAX_RETRIES = 2
+LONGEST_PAUSE = 60  # seconds; a client that is asked to wait longer had better know
+UNSTATED_SHARE = 0.7  # of a refused prompt, when the error names no limit
+# A refusal costs nothing and estimates err, so a history this far over the window is still tried.
+BENEFIT_OF_DOUBT = 1.5
+# These say nothing against the body: a bad key, no credit, a slow upload, a rate limit.
+NOT_ABOUT_THE_BODY = (401, 402, 408, 429)
+
+
+class Remedy(Enum):
+    NONE = auto()  # beyond what has just been supposed
+    REDUCE = auto()
+    SHED_BYTES = auto()
+    WITHDRAW_TEXT = auto()
+    DROP_REASONING = auto()
+
+
+class Refusals:
+    """What the upstream has refused of one round, so that nothing hopeless is sent."""
+
+    def __init__(
+        self, plan: Plan | None, inbound: Inbound, is_follow_up: bool, first_pause: float
+    ) -> None:
+        self.plan = plan  # in force before any remedy
+        self._is_local = inbound.model.is_local
+        self._is_follow_up = is_follow_up
+        self._first_pause = first_pause
+        self._retries = 0
+        self._bodies: list[bytes] = []
+        self._too_many_tokens: int | None = None
+        self._too_many_bytes: int | None = None
+
+    @property
+    def may_remedy(self) -> bool:
+        return len(self._bodies) <= MAX_REMEDIES
+
+    def pause_before_retry(self, failure: Failure, sent: Outgoing, asked: float) -> float | None:
+        """Seconds until the same body is sent again; None if it is not to be.
+
+        A client retries its own request. It cannot retry a hidden round without losing the others.
+        """
+        is_passing = failure.status == 429 or failure.status >= 500
+        if is_passing and self._is_follow_up:
+            if self._retries == MAX_RETRIES or asked > LONGEST_PAUSE:
+                return None
+            self._retries += 1
+            return max(asked, self._first_pause * 2.0 ** (self._retries - 1))
+        if self._may_be_template(failure) and not sent.is_own and not self._retries:
+            self._retries += 1
+            return 0
+        return None
+
+    def add(self, failure: Failure, diagnosis: Diagnosis, sent: Outgoing) -> bool:
+        """False if the failure says nothing against the body."""
+        by_status = 400 <= failure.status < 500 and failure.status not in NOT_ABOUT_THE_BODY
+        if not (by_status or diagnosis.kind != "other" or self._may_be_template(failure)):
+            return False
+        self._bodies.append(sent.body)
+        if diagnosis.kind == "overflow":
+            self._too_many_tokens = sent.estimate
+        elif diagnosis.kind == "bytes":
+            self._too_many_bytes = len(sent.body)
+        return True
+
+    def may_pass(self, outgoing: Outgoing) -> bool:
+        if self._too_many_tokens and outgoing.estimate >= self._too_many_tokens:
+            return False
+        if self._too_many_bytes and len(outgoing.body) >= self._too_many_bytes:
+            return False
+        return outgoing.body not in self._bodies
+
+    def forms_after(self, form: Form, turn: Turn) -> list[Form]:
+        """The plainer forms, in the order in which to try them."""
+        forms = [Form.PLAIN_VIEW] if form is Form.VIEW else []
+        if _history_fits(turn, BENEFIT_OF_DOUBT) or not turn.terms.window_known:
+            forms.append(Form.OWN)
+        return [*forms, Form.BARE_VIEW]
+
+    def _may_be_template(self, failure: Failure) -> bool:
+        """Local servers answer 500 when a chat template objects. Elsewhere it means an outage."""
+        return failure.status == 500 and self._is_local
+
+
+def first_form(turn: Turn, inbound: Inbound, learned: Learned) -> Form:
+    """A model that cannot look anything up gets the whole history, if that fits."""
+    form = Form.OWN if inbound.is_blind else Form(learned.value("needs a plainer view"))
+    if form is Form.OWN and turn.terms.window_known and not _history_fits(turn):
+        return Form.BARE_VIEW
+    return form
+
+
+def suppose_form(form: Form, failure: Failure, learned: Learned) -> None:
+    evidence = f"It refused a view with status {failure.status}, and took {DESCRIPTIONS[form]}."
+    learned.suppose("needs a plainer view", "session", evidence, form)
+
+
+def _history_fits(turn: Turn, share: float = 1) -> bool:
+    return turn.terms.gauge.tokens(history_estimate(turn)) <= turn.terms.window * share
+
+
+def choose_remedy(
+    diagnosis: Diagnosis, sent: Outgoing, inbound: Inbound, learned: Learned
+) -> Remedy:
+    match diagnosis.kind:
+        case "overflow":
+            no_prompt_fits = 0 < diagnosis.window <= diagnosis.output
+            return Remedy.NONE if no_prompt_fits else Remedy.REDUCE
+        case "bytes":
+            return Remedy.SHED_BYTES
+        case "filter":
+            return Remedy.WITHDRAW_TEXT
+        case "usage" if sent.additions.usage:
+            evidence = "It refused a request for usage in a stream, and took one without."
+            learned.suppose("refuses to report usage", "credential", evidence)
+        case "binding" if sent.additions.loose_signatures:
+            evidence = "It refused the option to drop unbound reasoning."
+            learned.suppose("refuses to unbind reasoning", "credential", evidence)
+        case "signature" if _may_unbind(sent, inbound, learned):
+            evidence = "It refused signed reasoning after a rewrite."
+            learned.suppose("binds reasoning to its prompt", "credential", evidence)
+        case "signature":
+            return Remedy.DROP_REASONING
+    return Remedy.NONE
+
+
+def suppose_window(
+    diagnosis: Diagnosis, refused: int, accepted: int, inbound: Inbound, learned: Learned
+) -> None:
+    """`refused` is the size of this prompt, and `accepted` that of the branch's previous one."""
+    if not diagnosis.window:
+        likely = max(int(refused * UNSTATED_SHARE), MIN_WINDOW)
+        if likely < accepted < refused:
+            likely = accepted
+        evidence = f"It refused about {refused:,} tokens, named no limit, and took fewer."
+        learned.suppose("likely window", "session", evidence, likely)
+        return
+    # A limit binds the credential's other sessions only if all else that we know agrees with it.
+    was_over = refused + diagnosis.output > diagnosis.window
+    never_passed = inbound.model.largest_prompt <= diagnosis.window
+    scope: Scope = "credential" if was_over and never_passed else "session"
+    evidence = f"It refused about {refused:,} tokens, named this limit, and took fewer."
+    learned.suppose("window", scope, evidence, max(diagnosis.window, MIN_WINDOW))
+    if diagnosis.output:
+        evidence = f"It added {diagnosis.output:,} requested output tokens to a refused prompt."
+        learned.suppose("output counts against the window", scope, evidence)
+
+
+def _may_unbind(sent: Outgoing, inbound: Inbound, learned: Learned) -> bool:
+    has_option = bool(inbound.body.wire.headers(Additions(loose_signatures=True)))
+    if not has_option or sent.additions.loose_signatures or not sent.altered:
+        return False
+    return not learned.value("refuses to unbind reasoning")
