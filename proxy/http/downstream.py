@@ -8,14 +8,16 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from foldline.proxy.upstream.client import Headers
-from foldline.proxy.wire.sse import KEEP_ALIVE
 
 
 class Downstream:
     def __init__(self, request: web.BaseRequest, session: str, keep_alive: float) -> None:
         self.headers: Headers = CIMultiDict()  # the upstream's, until they are sent
         self.response: web.StreamResponse | None = None
-        self._request, self._session, self._interval = request, session, keep_alive
+        self._request = request
+        self._session = session
+        self._interval = keep_alive
+        self._filler = b""
         self._timer: asyncio.TimerHandle | None = None
         self._beat: asyncio.Task[None] | None = None
         self._sent_at = 0.0
@@ -24,8 +26,9 @@ class Downstream:
     def started(self) -> bool:
         return self.response is not None
 
-    def keep_alive(self) -> None:
-        """From now on, fill silences with comments."""
+    def keep_alive(self, filler: bytes) -> None:
+        """From now on, fill silences with bytes that the client ignores."""
+        self._filler = filler
         if self._timer is None:
             self._sent_at = time.monotonic()
             self._timer = asyncio.get_running_loop().call_later(self._interval, self._tick)
@@ -61,9 +64,9 @@ class Downstream:
         if wait <= 0.001:
             wait = self._interval
             if self._beat is None or self._beat.done():
-                self._beat = asyncio.create_task(self._comment())
+                self._beat = asyncio.create_task(self._fill())
         self._timer = asyncio.get_running_loop().call_later(wait, self._tick)
 
-    async def _comment(self) -> None:
+    async def _fill(self) -> None:
         with suppress(ConnectionError, RuntimeError):  # the response has just ended
-            await self.write(KEEP_ALIVE)
+            await self.write(self._filler)

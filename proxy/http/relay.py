@@ -76,7 +76,9 @@ class Relay:
         if route.wire is None or request.method != "POST":
             return await self._pass(request, destination, bytes(data))
         try:
-            agent_request = await self._begin(request, destination, route.wire, data)
+            inner = route.wire.unwrapped(bytes(data)) if route.counts else None
+            readable = data if inner is None else Chunks([inner])
+            agent_request = await self._begin(request, destination, route.wire, readable)
         except ProxyError:
             raise
         except Unreadable as unreadable:
@@ -87,7 +89,8 @@ class Relay:
         if route.counts:
             outgoing = agent_request.outgoing()
             headers = destination.headers_for(route.wire, outgoing.additions)
-            return await self._pass(request, Destination(route, headers), outgoing.body)
+            body = outgoing.body if inner is None else route.wire.wrapped(outgoing.body)
+            return await self._pass(request, Destination(route, headers), body)
         return agent_request
 
     async def _read(self, request: web.BaseRequest) -> Chunks:

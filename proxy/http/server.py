@@ -7,13 +7,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import web
 
-from foldline.engines.suite import Suite
 from foldline.proxy.admin.site import mount
 from foldline.proxy.config import Settings
 from foldline.proxy.health import Health
 from foldline.proxy.http.access import Access
 from foldline.proxy.http.relay import Relay
 from foldline.proxy.http.routes import Routes
+from foldline.proxy.plugins import make_suite
 from foldline.proxy.services import Services
 from foldline.proxy.sessions.live import Sessions
 from foldline.proxy.upstream.client import Upstream
@@ -45,7 +45,7 @@ async def started(
             await Access.open(settings, store),
             health,
             Sessions(store, health, int(settings.limits.memory_mb * 1e6), clock),
-            Suite(settings),
+            make_suite(settings),
             Routes(settings.upstream, settings.upstreams),
             upstream,
             models,

@@ -12,7 +12,7 @@ from foldline.proxy.http.downstream import Downstream
 from foldline.proxy.request.inbound import Inbound
 from foldline.proxy.request.outgoing import Outgoing
 from foldline.proxy.services import Services
-from foldline.proxy.upstream.client import Headers, end_to_end, is_stream, retry_after
+from foldline.proxy.upstream.client import Headers, end_to_end, retry_after
 from foldline.proxy.upstream.destination import Destination
 from foldline.proxy.wire.protocol import Additions, Failure, Round, Unreadable
 
@@ -49,7 +49,7 @@ class HttpTransport:
                 if got.status >= 300:
                     self.retry_after = retry_after(got.headers, self._services.clock())
                     round = Round(failure=Failure(got.status, await upstream.read(got)))
-                elif is_stream(got, self._reply.envelope.stream):
+                elif self._reply.is_stream(got.headers.get("Content-Type", "")):
                     round = await self._read_stream(got, full_tokens)
                 else:
                     round = await self._read_whole(got, full_tokens)
@@ -93,7 +93,7 @@ class HttpTransport:
         return headers
 
     async def _read_stream(self, response: ClientResponse, full_tokens: int) -> Round:
-        self._client.keep_alive()
+        self._client.keep_alive(self._inbound.body.wire.keep_alive)
         try:
             self._held = await self._services.upstream.stream(response, self._reply, self._write)
         except ProxyError:

@@ -45,6 +45,7 @@ class Outgoing:
 
     body: bytes
     messages: Sequence[Message]
+    positions: Sequence[int]  # on the branch, of the messages but for this request's own rounds
     additions: Additions
     estimate: int  # of the whole prompt
     is_own: bool  # it is the client's request, byte for byte
@@ -94,24 +95,34 @@ def additions_for(
 
 
 def untouched(turn: Turn, body: Body) -> Outgoing:
-    estimate = history_estimate(turn)
-    return Outgoing(bytes(body.spelling), body.history, NO_ADDITIONS, estimate, True, False)
+    return Outgoing(
+        body=bytes(body.spelling),
+        messages=body.history,
+        positions=range(len(body.history)),
+        additions=NO_ADDITIONS,
+        estimate=history_estimate(turn),
+        is_own=True,
+        altered=False,
+    )
 
 
 def write(turn: Turn, body: Body, view: View, additions: Additions, splicer: Splicer) -> Outgoing:
     if additions == NO_ADDITIONS and not view.altered and not turn.rounds:
         return untouched(turn, body)
     messages = [*view.messages, *turn.rounds]
+    positions: Sequence[int] = view.positions
     tokens = view.tokens
     fault = ""
     if view.altered and unpaired(messages) and not unpaired(body.history):
         messages = [*body.history, *turn.rounds]
+        positions = range(len(body.history))
         tokens = turn.branch.tokens()
         fault = "the view would have split a call from its result"
     tokens += sum(message.tokens for message in turn.rounds)
     return Outgoing(
         body=splicer.splice(body.envelope, additions, messages),
         messages=messages,
+        positions=positions,
         additions=additions,
         estimate=turn.head_tokens + tokens,
         is_own=False,

@@ -21,7 +21,7 @@ from yarl import URL
 from foldline.proxy.config import Limits
 from foldline.proxy.errors import ProxyError
 from foldline.proxy.wire.protocol import Reply, Unreadable
-from foldline.proxy.wire.sse import EventTooLarge, Framer
+from foldline.proxy.wire.sse import EventTooLarge
 from foldline.proxy.wire.values import loads
 
 Headers = CIMultiDict[str]
@@ -155,7 +155,8 @@ class Upstream:
         send: Callable[[bytes], Awaitable[None]],
     ) -> bytes:
         """Feed a round to `reply`. Output is sent as it comes, but the last of it is returned."""
-        framer, content = Framer(int(self._limits.event_mb * 1e6)), response.content
+        framer = reply.framer(int(self._limits.event_mb * 1e6))
+        content = response.content
         while True:
             try:
                 chunk = await content.readany()
@@ -204,11 +205,6 @@ class Upstream:
             )
             raise ProxyError(502, "unsupported_proxy", message)
         return chosen
-
-
-def is_stream(response: aiohttp.ClientResponse, asked: bool) -> bool:
-    kind = response.headers.get("Content-Type", "")
-    return "event-stream" in kind or (asked and "json" not in kind and "html" not in kind)
 
 
 def retry_after(headers: Mapping[str, str], now: float) -> float:

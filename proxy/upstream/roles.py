@@ -1,7 +1,6 @@
 """The proxy's own model calls."""
 
 import asyncio
-import os
 from collections.abc import Callable, Sequence
 
 import orjson
@@ -17,7 +16,7 @@ from foldline.proxy.config import RoleOptions
 from foldline.proxy.errors import ProxyError
 from foldline.proxy.http.routes import WIRES
 from foldline.proxy.request.inbound import Inbound
-from foldline.proxy.upstream.client import Headers, Upstream, is_stream
+from foldline.proxy.upstream.client import Headers, Upstream
 from foldline.proxy.upstream.destination import Destination
 from foldline.proxy.upstream.models import Model, Models
 from foldline.proxy.wire.body import Splicer
@@ -71,7 +70,7 @@ class Roles:
             url, headers, data, reply = self._elsewhere(ask, base, name)
         else:
             base = destination.route.base
-            url = destination.route.url
+            url = destination.route.url_for(name)
             headers, data, reply = _beside_agent(ask, inbound, destination, additions, name)
         headers["X-Foldline-Role"] = ask.role
         model = self._models.get(base, name, headers, inbound.owner) if name else inbound.model
@@ -102,7 +101,7 @@ class Roles:
         data = Splicer(wire).splice(envelope, Additions(), [wire.user(history + ask.instruction)])
         headers = CIMultiDict({"Content-Type": "application/json"})
         if self._options.key_env:
-            headers["Authorization"] = f"Bearer {os.environ[self._options.key_env]}"
+            headers["Authorization"] = f"Bearer {self._options.key()}"
         url = URL(root + wire.endpoint).with_query(query)
         return url, headers, data, wire.reply(envelope, frozenset())
 
@@ -115,7 +114,7 @@ class Roles:
                 raise ProxyError(
                     response.status, "role", f"the upstream answered {response.status}"
                 )
-            if is_stream(response, reply.envelope.stream):
+            if reply.is_stream(response.headers.get("Content-Type", "")):
                 await self._upstream.stream(response, reply, discard)
             else:
                 try:

@@ -19,8 +19,11 @@ def screen(protocol, *datas):
             "chat": {"type": "image_url", "image_url": {"url": url}},
             "messages": {"type": "image", "source": source},
             "responses": {"type": "input_image", "image_url": url},
+            "gemini": {"inlineData": {"mimeType": "image/png", "data": data}},
         }[protocol]
 
+    if protocol == "gemini":
+        return [{"text": "Look."}, *map(image, datas)]
     kind = "input_text" if protocol == "responses" else "text"
     return [{"type": kind, "text": "Look."}, *map(image, datas)]
 
