@@ -62,7 +62,8 @@ def _known(kind: Kind, given: Arguments) -> Action | None:
         return _on_file(kind, resolve(path, directory), given) if path else None
     if kind == "search":
         query = first(given, tools.QUERY)
-        return Action(kind, target=" in ".join(filter(None, [query, path or directory])))
+        target = " in ".join(filter(None, [query, path or directory]))
+        return Action(kind, target=target) if target or not given else None
     if kind == "poll":
         job = first(given, tools.JOB)
         return Action(kind, target=job, job=job, sweeping=True) if job else None

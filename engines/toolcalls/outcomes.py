@@ -18,13 +18,15 @@ TOOL_ERROR = re.compile(
     r"|file (?:does not exist|not found|has not been read|has been modified|content \()"
     r"|e(?:noent|isdir|acces)\b|no such file|permission (?:denied|to use|for this)|failed to "
     r"|\w{1,40} (?:verification )?failed(?::| for )|found \d{1,9} (?:occurrences|matches of)"
-    r"|cancelled: parallel|you must read|no changes made|oldstring not found|mcp error|request failed"
-    r"|command timed out|unsupported (?:custom tool )?call|an error occurred|\w{1,20}:\w{1,20} hook ",
+    r"|cancelled: parallel|you must read|no changes made|oldstring not found|mcp error"
+    r"|request failed|command timed out|unsupported (?:custom tool )?call|an error occurred"
+    r"|\w{1,20}:\w{1,20} hook ",
     re.IGNORECASE,
 )
 COMPLAINT = re.compile(r"fatal: |[\w()]{1,20}:.{0,240}(?:[Nn]o such file|not found|denied)")
 # With these, an exit status of 1 is an answer: nothing matched, or the files differ.
-ANSWER_BY_STATUS = "grep egrep fgrep rg ag diff cmp pgrep which test check-ignore config".split()
+ANSWER_BY_STATUS = ("grep", "egrep", "fgrep", "rg", "ag", "diff", "cmp", "pgrep", "which", "test")
+GIT_ANSWERS_BY_STATUS = ("grep", "diff", "config", "check-ignore")
 NUMBERED = re.compile(r" {0,8}(\d{1,9})(?:→|\t|: ?| ?\| ?|$)")
 CUT = re.compile(
     r"truncated(?:…|\.\.\.| ?\])|^Total output lines: |^<persisted-output>", re.MULTILINE
@@ -101,10 +103,15 @@ def _complaint(action: Action, lines: list[str]) -> str:
 
 
 def _is_answer(action: Action, output: str) -> bool:
-    names = {subcommand(words)[0] if words[0] == "git" else words[0] for words in action.programs}
-    if not action.only_looks or names.isdisjoint(ANSWER_BY_STATUS):
+    if not action.only_looks or not any(map(_answers_by_status, action.programs)):
         return False
     return not _complaint(action, telling.lines_of(output))
+
+
+def _answers_by_status(words: tuple[str, ...]) -> bool:
+    if words[0] == "git":
+        return subcommand(words)[0] in GIT_ANSWERS_BY_STATUS
+    return words[0] in ANSWER_BY_STATUS
 
 
 def _receipt(action: Action, output: str) -> str:

@@ -1,11 +1,11 @@
 """The paths that calls name. No file system is consulted."""
 
 import posixpath
+import re
 
-RULES_NAMES = frozenset(
-    """skill.md agent.md agents.md agents.local.md agents.override.md claude.md claude.local.md
-    gemini.md qwen.md conventions.md copilot-instructions.md .cursorrules .windsurfrules
-    .clinerules""".split()
+RULES_NAME = re.compile(
+    r"(?:skill|agents?|claude|gemini|qwen|conventions|copilot-instructions)"
+    r"(?:\.local|\.override)?\.md|\.(?:cursor|windsurf|cline)rules"
 )
 RULES_FOLDERS = ("/.claude/rules/", "/.cursor/rules/", "/.windsurf/rules/", "/.clinerules/")
 
@@ -27,7 +27,7 @@ def same_path(one: str, other: str) -> bool:
 
 def is_rules_file(path: str) -> bool:
     """Whether agents load a file of this name as their instructions."""
-    if posixpath.basename(path).lower() in RULES_NAMES:
+    if RULES_NAME.fullmatch(posixpath.basename(path).lower()):
         return True
     return any(folder in "/" + path for folder in RULES_FOLDERS)
 

@@ -6,6 +6,7 @@ A program is trusted only as far as the tables here say. Any other may change an
 import posixpath
 import re
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from foldline.engines.toolcalls import bash
 from foldline.engines.toolcalls.paths import resolve
@@ -224,17 +225,13 @@ def _add_program(effects: Effects, words: tuple[str, ...], directory: str) -> No
     program = words[0]
     options = [word for word in words[1:] if word.startswith("-")]
     operands = [word for word in words[1:] if word and not word.startswith("-")]
-    if any(option.startswith(UNSAFE_OPTIONS.get(program, ())) for option in options):
+    if _does_more_than_look(program, options, operands):
         effects.sweep()
     elif program == "sed":
         _add_sed(effects, words, directory)
     elif program in PRINTERS:
         files = [word for word in operands if not word.lstrip("+").isdigit()]
         _add_reads(effects, files, directory)
-    elif program == "awk" and any(map(AWK_WRITES.search, operands)):
-        effects.sweep()
-    elif program == "uniq" and len(operands) > 1:
-        effects.sweep()
     elif program in LOOKERS or subcommand(words)[0] in LOOKING.get(program, ()):
         return
     elif program == "git":
@@ -261,6 +258,14 @@ def _add_program(effects: Effects, words: tuple[str, ...], directory: str) -> No
             effects.change(effects.writes, operands[1:], directory)
 
 
+def _does_more_than_look(program: str, options: list[str], operands: list[str]) -> bool:
+    if program == "awk" and any(map(AWK_WRITES.search, operands)):
+        return True
+    if program == "uniq":
+        return len(operands) > 1
+    return any(option.startswith(UNSAFE_OPTIONS.get(program, ())) for option in options)
+
+
 def _add_reads(effects: Effects, names: list[str], directory: str) -> None:
     paths = [resolve(name, directory) for name in names]
     effects.reads += [path for path in paths if not UNCERTAIN.search(path)]
@@ -270,7 +275,7 @@ def _add_sed(effects: Effects, words: tuple[str, ...], directory: str) -> None:
     scripts: list[str] = []
     files: list[str] = []
     in_place = False
-    for before, word in zip(words, words[1:], strict=False):
+    for before, word in pairwise(words):
         if before in ("-e", "--expression"):
             scripts.append(word)
         elif word.startswith("-"):

@@ -48,9 +48,6 @@ OPENINGS: dict[str, SaidKind] = {
     "[Request interrupted by user": "reminder",
     "Full transcript available at: ": "boilerplate",
     # aider
-    "I have *added these files to the chat*": "result",
-    "Here are summaries of some files present in my git repository": "result",
-    "Here are some READ ONLY files": "result",
     "I ran this command:\n": "result",
     "# Fix any errors below, if possible.": "result",
     "I committed the changes with git hash ": "reminder",
@@ -58,6 +55,12 @@ OPENINGS: dict[str, SaidKind] = {
     "[ERROR] You did not use a tool": "boilerplate",
     # mini-swe-agent
     "<returncode>": "result",
+}
+# aider's model cannot read a file again, so the newest of each of these must last as rules do.
+AIDER_FILES = {
+    "I have *added these files to the chat*": "files in the chat",
+    "Here are summaries of some files present in my git repository": "repository map",
+    "Here are some READ ONLY files": "read-only files",
 }
 # These begin a result only after a reply that holds code or an action: smolagents, ReAct, aider.
 AFTER_ACTION = re.compile(
@@ -82,6 +85,9 @@ STOCK_REMINDERS = (
 
 def said_in(text: str, reply: str = "") -> tuple[Said, ...]:
     """The pieces of a user message, in order. `reply` is what the agent wrote just before it."""
+    for opening, source in AIDER_FILES.items():
+        if text.startswith(opening):
+            return (Said("rules", text, source),)
     if AFTER_ACTION.match(text) and any(mark in reply for mark in ACTION_MARKS):
         # smolagents joins a later task to the result before it.
         result, _, task = text.partition("\n" + NEW_TASK)

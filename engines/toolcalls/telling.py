@@ -50,8 +50,8 @@ SUCCESS = re.compile(LABEL + r"(?:(?:--- )?PASS|ok\b|\(pass\)|[✓✔√]|=== (?
 PASSED_WORD = re.compile(r"\bPASS(?:ED)?\b|\.\.\. ok$|\b0 (?:fail|error)|\b\d{1,9} pass")
 COMMIT = re.compile(r"\[[^\]]{1,200} [0-9a-f]{7,40}\] ")
 PUSH = re.compile(
-    r"[-+*!]? ?(?:[0-9a-f]{7,40}\.{2,3}[0-9a-f]{7,40}|\[(?:new \w{1,9}|deleted|(?:remote )?rejected)\]) "
-    r"|Everything up"
+    r"[-+*!]? ?(?:[0-9a-f]{7,40}\.{2,3}[0-9a-f]{7,40}|\[new \w{1,9}\]|\[deleted\]"
+    r"|\[(?:remote )?rejected\]) |Everything up"
 )
 ADDRESS = re.compile(r"https?://\S{1,220}$")
 

@@ -10,8 +10,8 @@ from foldline.engines.toolcalls.facts import Kind
 TOOLS: dict[str, dict[Kind, str]] = {
     "Claude Code": {
         "read": "Read",
-        "search": "Grep Glob LS LSP ToolSearch WebSearch",
-        "fetch": "WebFetch",
+        "search": "Grep Glob LS LSP ToolSearch",
+        "fetch": "WebFetch WebSearch",
         "write": "Write",
         "edit": "Edit MultiEdit NotebookEdit",
         "shell": "Bash",
@@ -24,7 +24,8 @@ TOOLS: dict[str, dict[Kind, str]] = {
     },
     "Codex": {
         "read": "view_image",
-        "search": "tool_search web_search list_dir grep_files",
+        "search": "tool_search list_dir grep_files",
+        "fetch": "web_search",
         "edit": "apply_patch",
         "shell": "exec_command shell_command shell local_shell exec",
         "poll": "write_stdin wait",
@@ -34,7 +35,7 @@ TOOLS: dict[str, dict[Kind, str]] = {
     },
     "OpenCode and pi": {
         "read": "read",
-        "search": "grep glob list ls find codesearch",
+        "search": "grep glob list ls find",
         "fetch": "webfetch",
         "write": "write",
         "edit": "edit patch",
@@ -47,8 +48,8 @@ TOOLS: dict[str, dict[Kind, str]] = {
     },
     "Gemini CLI and Qwen Code": {
         "read": "read_file",
-        "search": "grep_search search_file_content list_directory read_many_files google_web_search",
-        "fetch": "web_fetch",
+        "search": "grep_search search_file_content list_directory read_many_files",
+        "fetch": "web_fetch google_web_search",
         "write": "write_file",
         "edit": "replace",
         "shell": "run_shell_command",
@@ -59,7 +60,7 @@ TOOLS: dict[str, dict[Kind, str]] = {
         "skill": "activate_skill",
     },
     "Cline, Roo Code and Cursor": {
-        "search": "search_files list_files list_code_definition_names codebase_search file_search",
+        "search": "search_files list_files list_code_definition_names codebase_search",
         "write": "write_to_file",
         "edit": "replace_in_file apply_diff edit_file search_replace",
         "delete": "delete_file",
@@ -92,7 +93,7 @@ DIRECTORY = ("workdir", "cwd", "working_directory", "directory", "dir_path")
 PATCH = ("input", "patch", "patchText", "command", "cmd")
 QUERY = ("pattern", "query", "q", "regex", "glob")
 JOB = ("session_id", "task_id", "bash_id", "shell_id", "cell_id")
-TITLE = ("url", "description", "title", "subject", "skill", "name", "task_name")
+TITLE = ("url", "query", "description", "title", "subject", "skill", "name", "task_name", "prompt")
 BRIEF = ("prompt", "message", "objective")
 REPLY = ("result", "response", "answer", "message")
 TASKS = ("todos", "plan")
