@@ -1,7 +1,7 @@
 """One path through a log, with the messages as the client last sent them."""
 
 from array import array
-from collections.abc import MutableSequence
+from collections.abc import MutableSequence, Sequence
 from dataclasses import dataclass, field
 
 from foldline.engines.core.message import Message, Part
@@ -33,6 +33,9 @@ class Branch:
         position = entry.position
         return position < len(self.entries) and self.entries[position].number == entry.number
 
+    def prefix(self, stop: int) -> "Branch":
+        return Branch(self.entries[:stop], self.messages[:stop], self.totals[: stop + 1])
+
     def tokens(self, start: int = 0, stop: int | None = None) -> int:
         return self.totals[-1 if stop is None else stop] - self.totals[start]
 
@@ -46,7 +49,8 @@ class Branch:
     def starts_unit(self, position: int) -> bool:
         if not 0 < position < len(self.messages):
             return True
-        role, before = self.messages[position].role, self.messages[position - 1]
+        role = self.messages[position].role
+        before = self.messages[position - 1]
         return not (role == "tool" or before.calls or role == before.role == "assistant")
 
     def unit_start(self, position: int) -> int:
@@ -61,11 +65,25 @@ class Branch:
         return position
 
     def latest_user(self) -> int | None:
-        positions = range(len(self.messages) - 1, -1, -1)
-        return next((at for at in positions if self.messages[at].role == "user"), None)
+        for position in reversed(range(len(self.messages))):
+            if self.messages[position].role == "user":
+                return position
+        return None
 
     def call_of(self, position: int, result: Part) -> Part | None:
         """Providers reuse call ids, so a result is matched within its own unit."""
-        unit = self.messages[self.unit_start(position) : position]
-        calls = (call for message in unit for call in message.calls)
-        return next((call for call in calls if call.call_id == result.call_id), None)
+        for message in self.messages[self.unit_start(position) : position]:
+            for call in message.calls:
+                if call.call_id == result.call_id:
+                    return call
+        return None
+
+
+def last_reply(messages: Sequence[Message]) -> int:
+    """Where the newest reply starts, which is where the previous request ended. 0 if none."""
+    position = len(messages)
+    while position and messages[position - 1].role != "assistant":
+        position -= 1
+    while position and messages[position - 1].role == "assistant":
+        position -= 1
+    return position

@@ -1,12 +1,17 @@
-"""A session's records, indexed. Messages are not held here: clients resend them."""
+"""A session's records, indexed. Messages are not held here: clients resend them.
 
-from collections.abc import Iterable, Iterator
+Whether a record applies to a branch is always asked of `Log.on`, which keeps the rule of
+`privacy.py`.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from itertools import islice
 from typing import Any
 
-from foldline.engines.core.branch import Branch
+from foldline.engines.core.branch import Branch, last_reply
 from foldline.engines.core.message import Message
+from foldline.engines.core.privacy import Seals
 from foldline.engines.core.records import (
     Block,
     EngineState,
@@ -23,9 +28,15 @@ from foldline.engines.core.records import (
     Version,
 )
 
+# A client counts as editing as it goes if its last two edits were near each other, and recent.
+EDIT_STEP = 24  # messages between the two
+EDIT_DEPTH = 100  # messages after the newer
+EDIT_AGE = 12  # requests since the newer
+
 
 class Log:
-    def __init__(self, records: Iterable[Record] = ()) -> None:
+    def __init__(self, records: Iterable[Record] = (), *, named: bool = True) -> None:
+        self.named = named  # by a session header, so that all of it is one person's
         self.unsaved: dict[bytes, Message] = {}  # originals by fingerprint, until they are stored
         self._index(records)
 
@@ -44,28 +55,58 @@ class Log:
         self.states: dict[str, list[EngineState]] = {}
         self.gains: list[Entry] = []  # entries that gained content, in the order that they did
         self.decided = 0  # how many records must be stored before the model may see a view
-        self._by_key: dict[tuple[int, bytes], Entry] = {}
+        self.seals = Seals()
+        self.twinned: set[int] = set()  # positions at which a message is logged under two prompts
+        self._forks: list[Entry] = []  # entries that are not the first child of their parent
+        self._by_key: dict[tuple[int, bytes], tuple[Entry, ...]] = {}
         self._gains_before: dict[int, int] = {}
         for record in records:
             self.add(record)
 
     def add(self, record: Record) -> None:
         self.records.append(record)
+        if not self.named:
+            self.seals.note(record, self.entries)
         match record:
             case Entry():
-                self.entries[record.number] = record
-                self.children.setdefault(record.parent, []).append(record)
-                self._by_key[record.parent, record.version.key] = record
+                self._add_entry(record)
             case Revision():
-                entry = self.entries[record.entry]
-                self.revisions.setdefault(entry.number, []).append(record)
-                self._by_key[entry.parent, record.version.key] = entry
-                if record.gained:
-                    self.gains.append(entry)
+                self._add_revision(record)
             case Sequel():
                 self.sequels.append(record)
+                if not self.named:
+                    self._retire(self.entries[record.entry])
             case Head():
                 self.heads.append(record)
+            case _:
+                self._add_decision(record)
+                self.decided = len(self.records)
+
+    def _add_entry(self, entry: Entry) -> None:
+        self.entries[entry.number] = entry
+        siblings = self.children.setdefault(entry.parent, [])
+        key = (entry.parent, entry.version.key)
+        twins: tuple[Entry, ...] = ()
+        if siblings:
+            self._forks.append(entry)
+            twins = self._by_key.get(key, ())
+        if twins:
+            self.twinned.add(entry.position)
+        siblings.append(entry)
+        self._by_key[key] = (*twins, entry)
+
+    def _add_revision(self, revision: Revision) -> None:
+        entry = self.entries[revision.entry]
+        self.revisions.setdefault(entry.number, []).append(revision)
+        if revision.gained:
+            self.gains.append(entry)
+        if self.named:
+            self._by_key[entry.parent, revision.version.key] = (entry,)
+        elif revision.version.key != entry.version.key:
+            self._retire(entry)
+
+    def _add_decision(self, record: Record) -> None:
+        match record:
             case Block():
                 self.blocks[record.number] = record
                 self._gains_before[record.number] = len(self.gains)
@@ -79,30 +120,39 @@ class Log:
                 self.exchanges[record.first] = record
             case EngineState():
                 self.states.setdefault(record.kind, []).append(record)
-        if not isinstance(record, (Entry, Revision, Sequel, Head)):
-            self.decided = len(self.records)
+
+    def _retire(self, entry: Entry) -> None:
+        """Match the entry no more, because what follows it may mix two people's text.
+
+        Stores can hold unnamed sessions whose histories were joined by likeness.
+        """
+        key = (entry.parent, entry.version.key)
+        self._by_key[key] = tuple(twin for twin in self._by_key[key] if twin is not entry)
 
     def scratch(self) -> "Log":
         """A copy that takes records without changing this log."""
         twin = Log()
-        vars(twin).update({name: copy(index) for name, index in vars(self).items()})
-        filed: list[dict[Any, list[Any]]]
-        filed = [twin.children, twin.revisions, twin.trims, twin.asides, twin.states]
-        for lists in filed:
-            lists.update({key: records[:] for key, records in lists.items()})
+        for name, index in vars(self).items():
+            setattr(twin, name, copy(index))
+        indexes: list[dict[Any, list[Any]]]
+        indexes = [twin.children, twin.revisions, twin.trims, twin.asides, twin.states]
+        for lists in indexes:
+            for key, records in lists.items():
+                lists[key] = records[:]
         return twin
 
     def rewind(self, length: int) -> None:
         """Forget records that could not be stored."""
         self._index(self.records[:length])
 
-    def child(self, parent: int, key: bytes) -> Entry | None:
-        return self._by_key.get((parent, key))
+    def matches(self, parent: int, key: bytes) -> Sequence[Entry]:
+        """The entries of a message that follows `parent`: one at most, or one for each prompt."""
+        return self._by_key.get((parent, key), ())
 
     def has(self, entry: Entry) -> bool:
         """False once a rewind has taken the entry, or given its number to another."""
         found = self.entries.get(entry.number)
-        return found is not None and found.chain == entry.chain
+        return found is not None and found.chain == entry.chain and found.prompt == entry.prompt
 
     def version(self, entry: Entry) -> Version:
         revisions = self.revisions.get(entry.number)
@@ -119,12 +169,15 @@ class Log:
     def path(self, tip: int) -> list[Entry]:
         entries = []
         while tip:
-            entries.append(self.entries[tip])
-            tip = entries[-1].parent
+            entry = self.entries[tip]
+            entries.append(entry)
+            tip = entry.parent
         return entries[::-1]
 
     def on(self, branch: Branch, number: int) -> bool:
-        return branch.holds(self.entries[number])
+        """Whether what was written at this entry applies to the branch."""
+        anchor = self.entries[number]
+        return branch.holds(anchor) and self.seals.shows(anchor, branch.tip)
 
     def plan(self, branch: Branch) -> Plan | None:
         for plan in reversed(self.plans):
@@ -142,11 +195,13 @@ class Log:
 
     def outdated(self, branch: Branch, block: Block, spared: Iterable[int] = ()) -> bool:
         """Whether the block's span has gained content that its author did not read."""
+        if block.kind == "handoff":
+            return False
         gained = self.gained(branch, self._gains_before[block.number]).difference(spared)
-        return block.kind != "handoff" and any(block.start <= at < block.stop for at in gained)
+        return any(block.start <= position < block.stop for position in gained)
 
     def continued(self, branch: Branch) -> set[int]:
-        """The entries, off this branch, of the histories that it provably continues."""
+        """The entries, off this branch, of the histories that it continues."""
         reached: set[int] = set()
         for sequel in reversed(self.sequels):
             if sequel.entry in reached or self.on(branch, sequel.entry):
@@ -155,3 +210,36 @@ class Log:
                     reached.add(number)
                     number = self.entries[number].parent
         return reached
+
+    def settled(self, branch: Branch) -> int:
+        """How many of the branch's entries the client's next request is likely to hold too.
+
+        Some clients edit as they go: they blank the result of five turns ago, say. In an unnamed
+        session each edit starts a branch, so whatever is written past the newest one is lost.
+        """
+        if self.named:
+            return len(branch)
+        forks = list(islice(filter(branch.holds, reversed(self._forks)), 2))
+        if len(forks) == 2 and _are_running_edits(branch, forks[1], forks[0]):
+            return branch.unit_start(forks[0].position)
+        return len(branch)
+
+    def lasting(self, branch: Branch) -> bool:
+        """Whether what a model wrote now could likely be used in the client's next request."""
+        if self.named:
+            return True
+        if self.settled(branch) < len(branch):
+            return False
+        previous = last_reply(branch.messages)
+        return not previous or self.seals.carries(branch.entries[previous - 1], branch.tip.prompt)
+
+
+def _are_running_edits(branch: Branch, older: Entry, newer: Entry) -> bool:
+    if older.time == newer.time or newer.position - older.position > EDIT_STEP:
+        return False
+    if len(branch) - newer.position > EDIT_DEPTH:
+        return False
+    sent = [entry for entry in branch.entries[newer.position :] if not entry.relayed]
+    # An edit keeps the replies after it. A client that only goes another way gets new ones.
+    kept_a_reply = any(entry.role == "assistant" for entry in sent)
+    return kept_a_reply and len({entry.time for entry in sent}) <= EDIT_AGE

@@ -1,58 +1,138 @@
 """Finding a request's history in the log, and logging what is new.
 
-A message that is already logged adds nothing. An edited one followed by logged replies is a
-revision, unless so much differs that it is another conversation. Anything else starts a fork.
+A message that is already logged adds nothing. In a named session, an edited one may be a revision
+of its entry (`revisions.py`). Anything else starts a branch. In an unnamed session, the last entry
+of a request and the entries of its reply carry the request's prompt (`privacy.py`).
 """
 
-import re
 from collections.abc import Sequence
 
-from foldline.engines.core.branch import Branch
+from foldline.engines.core.branch import Branch, last_reply
 from foldline.engines.core.log import Log
 from foldline.engines.core.message import Message, fingerprint
 from foldline.engines.core.records import Entry, Head, Record, Revision, Sequel, Version
-
-DISTINCTIVE_CHARACTERS = 40
-REVISION_CANDIDATES = 4
-REVISION_LOOKAHEAD = 24
-MOST_GAINS = 2  # within the lookahead
-PLACEHOLDER_TOKENS = 50
-OPENING_CHARACTERS = 64
-OMISSION = re.compile(
-    r"pruned|truncated|omitted|cleared|elided|masked|removed|compacted|\[(?:image|screenshot)", re.I
-)
+from foldline.engines.core.revisions import gains, moved_reply, revised_entry, words_of
 
 
 def match(
-    log: Log, messages: list[Message], now: float, known: Branch | None = None, same: int = 0
+    log: Log,
+    messages: list[Message],
+    now: float,
+    known: Branch | None = None,
+    same: int = 0,
+    *,
+    prompt: bytes | None = None,
 ) -> Branch:
-    """The branch of `messages`, of which the first `same` are those of `known`."""
+    """The branch of `messages`, of which the first `same` are those of `known`.
+
+    An unnamed session needs the request's `prompt`.
+    """
     known = known or Branch()
-    entries, totals = known.entries[:same], known.totals[: same + 1]
-    new = messages[len(entries) :]
-    entries += follow(log, entries[-1] if entries else None, new, now)
-    for message in new:
+    same = min(same, len(known))
+    if log.named:
+        entries = known.entries[:same]
+        _extend_named(log, entries, messages, now)
+    elif prompt is None:
+        raise ValueError("a request of an unnamed session cannot be matched without its prompt")
+    else:
+        # `known` may be another caller's, and so end with or pass through another prompt's twin.
+        same = min(same, len(messages) - 1, *log.twinned)
+        entries = known.entries[:same]
+        _extend_unnamed(log, entries, messages, now, prompt)
+    totals = known.totals[: same + 1]
+    for message in messages[same:]:
         totals.append(totals[-1] + message.tokens)
     return Branch(entries, messages, totals)
 
 
-def follow(
-    log: Log, last: Entry | None, messages: list[Message], now: float, *, relayed: bool = False
-) -> list[Entry]:
-    """The entries of the messages that come after `last`."""
+def rematch(log: Log, branch: Branch, now: float) -> Branch:
+    """The same request's branch, after records have been taken back."""
+    return match(log, branch.messages, now, prompt=branch.tip.prompt)
+
+
+def log_reply(log: Log, tip: Entry, reply: Sequence[Message], now: float) -> list[Entry]:
+    """The entries of the reply to the request that ends at `tip`."""
     entries = []
-    for at, message in enumerate(messages):
-        parent = last.number if last else 0
-        entry = log.child(parent, message.key) or _revised(log, parent, messages, at)
-        if entry is None:
-            forks = parent in log.children
-            entry = _append(log, last, message, now, relayed)
-            if forks and (moved := _last_shared(log, messages[at + 1 :], entry.position + 1)):
-                log.add(Sequel(entry.number, moved.number))
-        elif not relayed:
-            _revise(log, entry, message)
-        entries.append(last := entry)
+    last = tip
+    for message in reply:
+        logged = _carrying(log, last.number, message.key, tip.prompt)
+        last = logged or _append(log, last, message, now, tip.prompt, relayed=True)
+        entries.append(last)
     return entries
+
+
+def follow(
+    log: Log, last: Entry, messages: list[Message], now: float, *, relayed: bool
+) -> list[Entry]:
+    return log_reply(log, last, messages, now)
+
+
+def _extend_named(log: Log, entries: list[Entry], messages: list[Message], now: float) -> None:
+    for position in range(len(entries), len(messages)):
+        message = messages[position]
+        last = entries[-1] if entries else None
+        parent = last.number if last else 0
+        if parent not in log.children:
+            entries.append(_append(log, last, message, now))
+            continue
+        logged = log.matches(parent, message.key)
+        entry = logged[-1] if logged else revised_entry(log, parent, messages, position)
+        if entry:
+            _revise(log, entry, message)
+        else:
+            entry = _append(log, last, message, now)
+            if moved := moved_reply(log, messages[position + 1 :], position + 1):
+                log.add(Sequel(entry.number, moved.number))
+        entries.append(entry)
+
+
+def _extend_unnamed(
+    log: Log, entries: list[Entry], messages: list[Message], now: float, prompt: bytes
+) -> None:
+    for entry in _walk(log, entries[-1] if entries else None, messages, prompt):
+        _revise(log, entry, messages[entry.position])
+        entries.append(entry)
+    if len(entries) == len(messages) and not log.seals.carries(entries[-1], prompt):
+        entries.pop()
+    for message in messages[len(entries) :]:
+        entries.append(_append(log, entries[-1] if entries else None, message, now, prompt))
+
+
+def _walk(log: Log, last: Entry | None, messages: Sequence[Message], prompt: bytes) -> list[Entry]:
+    """The entries after `last` that say the same as the messages at their positions.
+
+    Where twins give a choice, any would be safe. The client's own is likeliest to be the one that
+    holds its previous request and, of those, carries its prompt.
+    """
+    start = last.position + 1 if last else 0
+    previous_request = last_reply(messages)
+    best = None
+    parents = [last.number if last else 0]
+    for position in range(start, len(messages)):
+        key = messages[position].key
+        found: list[Entry] = []
+        for parent in parents:
+            found += log.matches(parent, key)
+        if not found:
+            break
+        own = [entry for entry in found if log.seals.carries(entry, prompt)]
+        if own:
+            best = own[-1]
+        elif best is None or position < previous_request or not log.seals.carries(best, prompt):
+            best = found[-1]
+        parents = [entry.number for entry in found]
+    entries = []
+    while best and best.position >= start:
+        entries.append(best)
+        best = log.entries.get(best.parent)
+    return entries[::-1]
+
+
+def _carrying(log: Log, parent: int, key: bytes, prompt: bytes) -> Entry | None:
+    for entry in reversed(log.matches(parent, key)):
+        if log.seals.carries(entry, prompt):
+            return entry
+    return None
 
 
 def relog(log: Log, lost: Sequence[Record], uncontested: bool) -> None:
@@ -62,14 +142,15 @@ def relog(log: Log, lost: Sequence[Record], uncontested: bool) -> None:
     """
     numbers: dict[int, int] = {}
 
-    def now(number: int) -> int:
+    def renumbered(number: int) -> int:
         return numbers.get(number, number)
 
     for record in lost:
         if isinstance(record, Entry):
-            parent, message = now(record.parent), log.unsaved[record.version.content]
-            entry = log.child(parent, message.key) or _append(
-                log, log.entries.get(parent), message, record.time, record.relayed
+            parent = renumbered(record.parent)
+            message = log.unsaved[record.version.content]
+            entry = _carrying(log, parent, message.key, record.prompt) or _append(
+                log, log.entries.get(parent), message, record.time, record.prompt, record.relayed
             )
             numbers[record.number] = entry.number
     uncontested &= all(old == new for old, new in numbers.items())
@@ -78,47 +159,46 @@ def relog(log: Log, lost: Sequence[Record], uncontested: bool) -> None:
             case Entry():
                 pass
             case Revision():
-                revised = Revision(now(record.entry), record.version, record.gained)
+                revised = Revision(renumbered(record.entry), record.version, record.gained)
                 if revised not in log.revisions.get(revised.entry, ()):
                     log.add(revised)
             case Sequel():
-                log.add(Sequel(now(record.entry), now(record.after)))
+                log.add(Sequel(renumbered(record.entry), renumbered(record.after)))
             case Head():
                 if not log.heads or log.heads[-1].contents != record.contents:
-                    log.add(Head(now(record.at), record.contents))
+                    log.add(Head(renumbered(record.at), record.contents))
             case _ if uncontested:
                 log.add(record)
 
 
 def note_head(log: Log, branch: Branch, head: Sequence[Message]) -> None:
+    """Log the system prompt, if it is not the one logged last."""
     contents = tuple(fingerprint(message.raw) for message in head)
-    if contents != (log.heads[-1].contents if log.heads else ()):
+    logged = log.heads[-1].contents if log.heads else ()
+    if contents != logged:
         log.unsaved.update(zip(contents, head, strict=True))
         log.add(Head(branch.tip.number, contents))
 
 
-def presents_whole(log: Log, messages: Sequence[Message]) -> bool:
+def presents_whole(log: Log, messages: Sequence[Message], prompt: bytes) -> bool:
     """Whether a history holds all of a logged branch, but for a reply that it may have missed."""
-    number = 0
-    for message in messages:
-        entry = log.child(number, message.key)
-        if entry is None:
-            break
-        number = entry.number
-    rest = log.children.get(number)
+    entries = _walk(log, None, messages, prompt)
+    if not entries:
+        return False
+    rest = log.children.get(entries[-1].number)
     while rest and rest[-1].relayed and rest[-1].number not in log.revisions:
         rest = log.children.get(rest[-1].number)
-    return bool(number) and not rest
+    return not rest
 
 
-def distinctive(message: Message) -> bool:
-    """Whether two conversations are unlikely to hold this message by chance."""
-    return message.role == "assistant" and (
-        bool(message.calls) or len(message.prose) >= DISTINCTIVE_CHARACTERS
-    )
-
-
-def _append(log: Log, parent: Entry | None, message: Message, now: float, relayed: bool) -> Entry:
+def _append(
+    log: Log,
+    parent: Entry | None,
+    message: Message,
+    now: float,
+    prompt: bytes = b"",
+    relayed: bool = False,
+) -> Entry:
     entry = Entry(
         number=len(log.entries) + 1,
         parent=parent.number if parent else 0,
@@ -129,6 +209,7 @@ def _append(log: Log, parent: Entry | None, message: Message, now: float, relaye
         version=_keep(log, message),
         time=now,
         relayed=relayed,
+        prompt=prompt,
     )
     log.add(entry)
     return entry
@@ -137,89 +218,13 @@ def _append(log: Log, parent: Entry | None, message: Message, now: float, relaye
 def _keep(log: Log, message: Message) -> Version:
     content = fingerprint(message.raw)
     log.unsaved[content] = message
-    return Version(message.key, content, message.tokens, _words(message))
-
-
-def _words(message: Message) -> bytes:
-    if message.role in ("user", "system"):
-        return fingerprint(message.prose.encode())[:8]
-    first = next((part.text for part in message.parts if part.kind != "reasoning"), "")
-    return fingerprint(first[:OPENING_CHARACTERS].encode())[:8]
+    return Version(message.key, content, message.tokens, words_of(message))
 
 
 def _revise(log: Log, entry: Entry, message: Message) -> None:
     current = log.version(entry)
     if current.key != message.key:
-        version = _keep(log, message)
-        log.add(Revision(entry.number, version, _gains(current, message)))
+        log.add(Revision(entry.number, _keep(log, message), gains(current, message)))
     elif entry.relayed and entry.number not in log.revisions:
         # The original is what the client sends, not what the proxy pieced together from a stream.
         log.add(Revision(entry.number, _keep(log, message), gained=False))
-
-
-def _gains(current: Version, message: Message) -> bool:
-    """False where the client has only left something out, such as a screenshot or a result."""
-    shed, same_words = current.tokens - message.tokens, current.words == _words(message)
-    shorter, tiny = shed >= current.tokens * 0.1, message.tokens <= PLACEHOLDER_TOKENS
-    if message.role in ("user", "system"):
-        prose = message.prose  # in place of an image, clients put a few words to say so, or none
-        shed_image = shed > 1000 and len(prose) < 1000 and (not prose or OMISSION.search(prose))
-        return not ((same_words or shed_image) and (shorter or tiny))
-    if (shorter and same_words) or (tiny and shed >= message.tokens):
-        return False
-    return not ((shorter or tiny) and OMISSION.search(message.text))
-
-
-def _revised(log: Log, parent: int, messages: list[Message], position: int) -> Entry | None:
-    candidates = log.children.get(parent, ())[-REVISION_CANDIDATES:]
-    if not candidates:
-        return None
-    following = messages[position : position + REVISION_LOOKAHEAD]
-    return next((c for c in reversed(candidates) if _lines_up(log, c, following)), None)
-
-
-def _lines_up(log: Log, entry: Entry, messages: Sequence[Message]) -> bool:
-    found = reworded = diverged = False
-    agreed = gains = 0
-    for index, message in enumerate(messages):
-        if index:
-            later = log.children.get(entry.number)
-            if not later:
-                break
-            entry = log.child(entry.number, message.key) or later[-1]
-        if (entry.role, entry.call_ids) != (message.role, message.call_ids):
-            break
-        version = log.version(entry)
-        if version.key != message.key:
-            gained = _gains(version, message)
-            reworded |= gained and message.role != "tool"
-            diverged |= found and message.role == "assistant"
-            gains += gained
-        elif message.role == "assistant":
-            if gains > MOST_GAINS and not diverged:
-                return False  # the same steps with other findings, as in a second run of a task
-            agreed += 1
-            found |= not reworded or distinctive(message) or agreed >= 3
-    return found
-
-
-def _last_shared(log: Log, messages: Sequence[Message], start: int) -> Entry | None:
-    """The newest logged reply that a new branch has moved, as a compacting client does its tail.
-
-    `messages` are the branch's from the position `start` on.
-    """
-    replies = {
-        (message.key, message.call_ids): at
-        for at, message in enumerate(messages)
-        if distinctive(message)
-    }
-    for entry in reversed(log.entries.values()) if replies else ():
-        at = replies.get((entry.version.key, entry.call_ids))
-        if at is None or start + at == entry.position:
-            continue
-        following = messages[at + 1 : at + 2]
-        if entry.number not in log.children or all(
-            log.child(entry.number, after.key) for after in following
-        ):
-            return entry
-    return None

@@ -9,10 +9,6 @@ from msgspec import Struct
 
 from foldline.engines.core.message import Role
 
-# The built-in engines write "digest", "checkpoint", "summary", "compaction" and "handoff". Any
-# other engine names its own kind, and a log that holds such blocks opens without that engine.
-BlockKind = str
-
 
 class Version(Struct, frozen=True, gc=False, array_like=True):
     """One spelling of a message."""
@@ -33,6 +29,7 @@ class Entry(Struct, frozen=True, gc=False, tag="entry"):
     version: Version
     time: float
     relayed: bool = False  # logged from the upstream's reply, before the client sent it back
+    prompt: bytes = b""  # in an unnamed session, of the request that logged it: see `privacy.py`
 
 
 class Revision(Struct, frozen=True, tag="revision"):
@@ -44,7 +41,7 @@ class Revision(Struct, frozen=True, tag="revision"):
 
 
 class Sequel(Struct, frozen=True, tag="sequel"):
-    """The branches through `entry` provably continue the history that ends at `after`."""
+    """The branches through `entry` continue the history that ends at `after`."""
 
     entry: int
     after: int
@@ -61,7 +58,7 @@ class Block(Struct, frozen=True, tag="block"):
     """A text that stands in for a span, on every branch that holds the entry `read`."""
 
     number: int
-    kind: BlockKind
+    kind: str  # digest, checkpoint, summary, compaction, handoff, or another engine's own
     text: str  # exactly as the model sees it
     start: int
     stop: int

@@ -1,6 +1,6 @@
 """What goes upstream: the branch's newest plan, then the later entries, with hidden exchanges."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from foldline.engines.core.branch import Branch
@@ -8,7 +8,7 @@ from foldline.engines.core.log import Log
 from foldline.engines.core.message import Message, Writer
 from foldline.engines.core.records import Cover, Notice, Plan, Trim
 
-UNSIGNED = "unsigned"  # a note: the upstream refused the signatures up to its entry
+UNSIGNED = "unsigned"  # a kind of state: the upstream refused the signatures up to its entry
 
 
 @dataclass(slots=True)
@@ -34,8 +34,10 @@ class View:
 
     def cover(self, position: int) -> Cover | None:
         """The cover that hides this position."""
-        covers = (cover for cover in self.covers if cover.start <= position < cover.stop)
-        return next((cover for cover in covers if position not in cover.kept), None)
+        for cover in self.covers:
+            if cover.start <= position < cover.stop and position not in cover.kept:
+                return cover
+        return None
 
     def sizes(self) -> dict[int, int]:
         """Tokens sent for each position, hidden exchanges and blocks included."""
@@ -55,122 +57,154 @@ class Viewer:
 
     def view(self, log: Log, branch: Branch, plan: Plan | None) -> View:
         if plan is not self._plan:
-            self._plan, self._written = plan, {}
-        view = View(plan, altered=plan is not None)
-        trims: dict[int, list[Trim]] = {}
-        if plan:
-            view.covers = [
-                cover
-                for cover in plan.covers
-                if not log.outdated(branch, log.blocks[cover.block], cover.kept)
-            ]
-            for trim in plan.trims:
-                trims.setdefault(trim.entry, []).append(trim)
-        start = 0
-        for cover in view.covers:
-            self._show(view, log, branch, range(start, cover.start), trims)
-            _add(view, cover.start, self._user(log.blocks[cover.block].text))
-            self._show(view, log, branch, cover.kept, trims, covered=True)
-            last = cover.stop - 1
-            _add(view, last, list(self._asides(view, log, branch.entries[last].number, True)))
-            start = cover.stop
-        self._show(view, log, branch, range(start, len(branch)), trims)
-        self._unsign(view, log, branch)
-        view.tokens = sum([message.tokens for message in view.messages])
-        return view
+            self._plan = plan
+            self._written = {}
+        return _Builder(self, log, branch, plan).build()
 
-    def _show(
-        self,
-        view: View,
-        log: Log,
-        branch: Branch,
-        positions: Sequence[int],
-        trims: dict[int, list[Trim]],
-        covered: bool = False,
-    ) -> None:
-        resume = 0
-        for position in positions:
-            if position < resume:
-                continue
-            number, message = branch.entries[position].number, branch.messages[position]
-            planned = trims.get(number, [])
-            if number in log.exchanges and (stop := _restorable(log, branch, number)):
-                self._add_hidden(
-                    view, position, self._described(log.exchanges[number].messages), planned
-                )
-                number, resume = branch.entries[stop - 1].number, stop
-            elif number in trims or number in log.trims:
-                cuts = [*log.trims.get(number, ()), *planned]
-                _add(view, position, self._trimmed(message, cuts))
-            else:
-                view.messages.append(message)
-                view.positions.append(position)
-            if number in log.asides and not covered:
-                self._add_hidden(view, position, self._asides(view, log, number, False), planned)
+    def block(self, text: str) -> Sequence[Message]:
+        key = ("block", text)
+        if key not in self._written:
+            self._written[key] = [self.writer.user(text).as_block()]
+        return self._written[key]
 
-    def _add_hidden(
-        self, view: View, position: int, messages: Iterable[Message], trims: list[Trim]
-    ) -> None:
-        for message in messages:
-            if message.results:
-                view.hidden.append((position, message))
-            _add(view, position, self._trimmed(message, trims) if trims else [message])
-
-    def _asides(self, view: View, log: Log, number: int, covered: bool) -> Iterator[Message]:
-        in_force = view.plan_number
-        for aside in log.asides.get(number, ()):
-            if isinstance(aside, Notice):
-                if aside.plan == in_force:
-                    yield from self._user(aside.text)
-            elif not covered or aside.plan == in_force:
-                yield from self._described(aside.messages)
-
-    def _unsign(self, view: View, log: Log, branch: Branch) -> None:
-        notes = reversed(log.states.get(UNSIGNED, ()))
-        note = next((note for note in notes if log.on(branch, note.at)), None)
-        if note is None:
-            return
-        last, shown = log.entries[note.at].position, zip(view.positions, view.messages, strict=True)
-        view.positions, view.messages = [], []
-        for position, message in shown:
-            if position > last or message.role != "assistant":
-                _add(view, position, [message])
-                continue
-            if (key := (UNSIGNED, message.raw)) not in self._written:
-                self._written[key] = self.writer.without_reasoning(message)
-            _add(view, position, self._written[key])
-
-    def _user(self, text: str) -> Sequence[Message]:
+    def notice(self, text: str) -> Sequence[Message]:
         if text not in self._written:
             self._written[text] = [self.writer.user(text).owned()]
         return self._written[text]
 
-    def _described(self, raws: tuple[bytes, ...]) -> Sequence[Message]:
+    def described(self, raws: tuple[bytes, ...]) -> Sequence[Message]:
         if raws not in self._written:
             self._written[raws] = [self.writer.describe(raw) for raw in raws]
         return self._written[raws]
 
-    def _trimmed(self, message: Message, trims: list[Trim]) -> Sequence[Message]:
+    def trimmed(self, message: Message, trims: Sequence[Trim]) -> Sequence[Message]:
         texts = {trim.part: trim.text for trim in trims if trim.key == message.key}
-        if (key := (message.raw, *texts.items())) not in self._written:
-            self._written[key] = [self.writer.edit(message, texts) if texts else message]
+        if not texts:
+            return [message]
+        key = (message.raw, *texts.items())
+        if key not in self._written:
+            self._written[key] = [self.writer.edit(message, texts)]
+        return self._written[key]
+
+    def without_reasoning(self, message: Message) -> Sequence[Message]:
+        key = (UNSIGNED, message.raw)
+        if key not in self._written:
+            self._written[key] = self.writer.without_reasoning(message)
         return self._written[key]
 
 
-def _add(view: View, position: int, messages: Sequence[Message]) -> None:
-    view.altered |= bool(messages)
-    view.messages += messages
-    view.positions += [position] * len(messages)
+class _Builder:
+    """Puts one view together, from the front."""
+
+    def __init__(self, viewer: Viewer, log: Log, branch: Branch, plan: Plan | None) -> None:
+        self._viewer = viewer
+        self._log = log
+        self._branch = branch
+        self._view = View(plan, altered=plan is not None)
+        self._trims: dict[int, list[Trim]] = {}  # the plan's, by entry
+        if plan is None:
+            return
+        for cover in plan.covers:
+            if not log.outdated(branch, log.blocks[cover.block], cover.kept):
+                self._view.covers.append(cover)
+        for trim in plan.trims:
+            self._trims.setdefault(trim.entry, []).append(trim)
+
+    def build(self) -> View:
+        view = self._view
+        start = 0
+        for cover in view.covers:
+            self._show(range(start, cover.start))
+            self._add(cover.start, self._viewer.block(self._log.blocks[cover.block].text))
+            self._show(cover.kept, covered=True)
+            last = self._branch.entries[cover.stop - 1]
+            self._add(last.position, self._asides(last.number, covered=True))
+            start = cover.stop
+        self._show(range(start, len(self._branch)))
+        self._drop_refused_reasoning()
+        view.tokens = sum([message.tokens for message in view.messages])
+        return view
+
+    def _show(self, positions: Sequence[int], covered: bool = False) -> None:
+        log = self._log
+        branch = self._branch
+        resume = 0
+        for position in positions:
+            if position < resume:
+                continue
+            number = branch.entries[position].number
+            message = branch.messages[position]
+            planned = self._trims.get(number, ())
+            if number in log.exchanges and (stop := _restorable(log, branch, number)):
+                upstream = self._viewer.described(log.exchanges[number].messages)
+                self._add_hidden(position, upstream, planned)
+                number = branch.entries[stop - 1].number
+                resume = stop
+            elif planned or number in log.trims:
+                trims = [*log.trims.get(number, ()), *planned]
+                self._add(position, self._viewer.trimmed(message, trims))
+            else:
+                self._view.messages.append(message)
+                self._view.positions.append(position)
+            if number in log.asides and not covered:
+                self._add_hidden(position, self._asides(number, covered=False), planned)
+
+    def _add(self, position: int, messages: Sequence[Message]) -> None:
+        """Add what the client did not send in this form."""
+        self._view.altered |= bool(messages)
+        self._view.messages += messages
+        self._view.positions += [position] * len(messages)
+
+    def _add_hidden(self, position: int, hidden: Iterable[Message], trims: Sequence[Trim]) -> None:
+        for message in hidden:
+            if message.results:
+                self._view.hidden.append((position, message))
+            self._add(position, self._viewer.trimmed(message, trims))
+
+    def _asides(self, number: int, covered: bool) -> list[Message]:
+        """The notices and hidden rounds that follow an entry."""
+        messages: list[Message] = []
+        if not self._log.on(self._branch, number):
+            return messages
+        for aside in self._log.asides.get(number, ()):
+            under_this_plan = aside.plan == self._view.plan_number
+            if isinstance(aside, Notice):
+                if under_this_plan:
+                    messages += self._viewer.notice(aside.text)
+            elif under_this_plan or not covered:
+                messages += self._viewer.described(aside.messages)
+        return messages
+
+    def _drop_refused_reasoning(self) -> None:
+        last = self._last_unsigned()
+        if last is None:
+            return
+        view = self._view
+        shown = zip(view.positions, view.messages, strict=True)
+        view.positions = []
+        view.messages = []
+        for position, message in shown:
+            if position <= last and message.role == "assistant":
+                self._add(position, self._viewer.without_reasoning(message))
+            else:
+                self._add(position, [message])
+
+    def _last_unsigned(self) -> int | None:
+        for state in reversed(self._log.states.get(UNSIGNED, ())):
+            if self._log.on(self._branch, state.at):
+                return self._log.entries[state.at].position
+        return None
 
 
 def _restorable(log: Log, branch: Branch, first: int) -> int:
     """Where the reply ends, if the client sent it back as it was received; otherwise 0."""
     last = log.entries[log.exchanges[first].last]
-    if not branch.holds(last):
+    if not (branch.holds(last) and log.on(branch, first)):
         return 0
     for position in range(log.entries[first].position, last.position + 1):
-        entry, message = branch.entries[position], branch.messages[position]
-        if (entry.version.key, entry.call_ids) != (message.key, message.call_ids):
+        entry = branch.entries[position]
+        message = branch.messages[position]
+        if entry.version.key != message.key or entry.call_ids != message.call_ids:
             return 0
     return last.position + 1
 

@@ -9,8 +9,9 @@ from functools import lru_cache
 from itertools import compress, islice, takewhile
 from typing import Literal
 
-from foldline.engines.core.matching import distinctive, presents_whole
+from foldline.engines.core.matching import presents_whole
 from foldline.engines.core.message import Message, fingerprint
+from foldline.engines.core.revisions import distinctive
 from foldline.engines.economics.report import Report
 from foldline.proxy.health import Health
 from foldline.proxy.sessions.branch_cache import BranchCache
@@ -242,7 +243,7 @@ class Sessions:
                     continue  # a stranger could guess a short reply
                 session = await self.open(identity)
                 revises = identity.owner == owner and identity in told
-                if revises or presents_whole(session.log, history):
+                if revises or presents_whole(session.log, history, body.prompt):
                     session.marks.append(alias)
                     return session
         except StoreError as error:

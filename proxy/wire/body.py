@@ -8,11 +8,13 @@ from array import array
 from collections.abc import MutableSequence, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
+from typing import NamedTuple
 
 import msgspec
 import orjson
 
 from foldline.engines.core.message import Message
+from foldline.engines.core.privacy import prompt_of
 from foldline.proxy.errors import ProxyError
 from foldline.proxy.wire.chunks import Chunks
 from foldline.proxy.wire.protocol import Additions, Envelope, Unreadable, Wire
@@ -23,8 +25,30 @@ ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 BEFORE_VALUE = re.compile(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*+"\s*:\s*')
 BEFORE_ITEM = re.compile(rb"\s*,?\s*")
 SURROGATE = re.compile(rb"\\u[dD]")
-GLANCE = 2000
+GLANCE = 2000  # bytes
 RESTLESS = 4  # clients move marks and reminders among their last few messages
+# Fields that hold no text for the model. Any other counts as prompt, unless it is a number or flag.
+SETTINGS = frozenset(
+    {
+        "cache_control",
+        "client_metadata",
+        "context_management",
+        "include",
+        "metadata",
+        "model",
+        "prompt_cache_key",
+        "prompt_cache_retention",
+        "reasoning",
+        "reasoning_effort",
+        "service_tier",
+        "stream_options",
+        "thinking",
+        "toolConfig",
+        "tool_choice",
+    }
+)
+
+Span = tuple[int, int]
 
 
 @dataclass(slots=True)
@@ -50,6 +74,13 @@ class Spelling:
         """How many messages, with all that comes before them, `data` repeats byte for byte."""
         return data.repeats(self.pieces, self.starts) // 2
 
+    def first(self, messages: int) -> "Spelling":
+        return Spelling(self.pieces[: 2 * messages], self.starts[: 2 * messages + 1])
+
+    def add(self, piece: bytes) -> None:
+        self.pieces.append(piece)
+        self.starts.append(self.starts[-1] + len(piece))
+
 
 @dataclass(slots=True)
 class Body:
@@ -58,67 +89,138 @@ class Body:
     history: list[Message]  # less the leading system messages
     same: int  # how many of `history` came over from the previous body
     spelling: Spelling = field(default_factory=Spelling)
+    prompt: bytes = b""  # the fingerprint of all that the model reads beside the history
 
     def resembles(self, data: Chunks) -> bool:
         """A cheap guess at whether `data` continues this body."""
-        pieces, starts = self.spelling.pieces, self.spelling.starts
-        at = 2 * (len(self.envelope.leading) + max(len(self.history) - RESTLESS, 0)) + 1
-        ending = pieces[at][-GLANCE:] if at < len(pieces) else b""
-        return bool(ending) and data.between(starts[at + 1] - len(ending), starts[at + 1]) == ending
+        steady = len(self.envelope.leading) + max(len(self.history) - RESTLESS, 0)
+        pieces = self.spelling.pieces
+        if 2 * steady >= len(pieces):
+            return False
+        ending = pieces[2 * steady + 1][-GLANCE:]
+        end = self.spelling.end(steady + 1)
+        return data.between(end - len(ending), end) == ending
 
 
 def split(wire: Wire, data: Chunks, previous: Body | None, shared: int, max_messages: int) -> Body:
-    """Raises `ProxyError` for what no upstream would take, and `Unreadable` for what one might."""
-    messages = [*previous.envelope.leading, *previous.history] if previous else []
-    spelled = previous.spelling if previous else Spelling()
-    pieces, starts = spelled.pieces[: 2 * shared], spelled.starts[: 2 * shared + 1]
-    # A 0 stands in for the shared messages.
-    rest = pieces[0] + b"0" + data.between(starts[-1], len(data)) if shared else bytes(data)
-    try:
-        fields, spans = _outline(wire, rest)
-    except ProxyError:
-        if shared:
-            _outline(wire, bytes(data))  # for the position of the fault in what the client sent
-        raise
+    """Read a body whose first `shared` messages are those of `previous`.
+
+    Raises `ProxyError` for what no upstream would take, and `Unreadable` for what one might.
+    """
+    earlier = [*previous.envelope.leading, *previous.history] if previous else []
+    spelling = previous.spelling.first(shared) if previous else Spelling()
+    rest, fields, spans = _outline_rest(wire, data, spelling)
     done = spans.pop(0)[1] if shared else 0
     spans = wire.grouped(rest, spans)
     if shared + len(spans) > max_messages:
         cause = f"The request has over {max_messages:,} messages. Raise limits.messages."
         raise ProxyError(413, "too_many_messages", cause)
-    known = {message.raw: message for message in messages[shared:]}
-    del messages[shared:]
-    offset = len(data) - len(rest)
+
+    messages = earlier[:shared]
+    known = {message.raw: message for message in earlier[shared:]}
     for begin, end in spans:
         raw = rest[begin:end]
         message = known.get(raw) if known else None
         if message is None:
             message = wire.describe_after(raw, messages[-1]) if messages else wire.describe(raw)
         messages.append(message)
-        pieces += (rest[done:begin], message.raw if message.raw == raw else raw)
-        starts.extend((begin + offset, end + offset))
+        spelling.add(rest[done:begin])
+        spelling.add(message.raw if message.raw == raw else raw)
         done = end
+    spelling.closing = rest[done:]
     if wire.history_field in fields:
         messages = [wire.user(loads(fields.pop(wire.history_field)))]
-    leading, history = list(takewhile(lambda message: message.role == "system", messages)), messages
-    del history[: len(leading)]
+
+    leading = list(takewhile(lambda message: message.role == "system", messages))
+    history = messages[len(leading) :]
     if not history:
         raise Unreadable(f"no {wire.history_field}")
-    head = (wire, leading, fields)
-    if previous and (previous.wire, previous.envelope.leading, previous.envelope.fields) == head:
+    if previous and _same_envelope(previous, wire, fields, leading):
         envelope = previous.envelope
+        prompt = previous.prompt
     else:
         envelope = wire.envelope(fields, leading)
+        prompt = _prompt(envelope)
     envelope = wire.with_history(envelope, history)
-    same, before = max(shared - len(leading), 0), previous.history if previous else []
+    same = _carried_over(history, previous, max(shared - len(leading), 0))
+    return Body(wire, envelope, history, same, spelling, prompt)
+
+
+def _same_envelope(
+    previous: Body, wire: Wire, fields: dict[str, bytes], leading: list[Message]
+) -> bool:
+    envelope = previous.envelope
+    return previous.wire == wire and envelope.leading == leading and envelope.fields == fields
+
+
+def _prompt(envelope: Envelope) -> bytes:
+    texts = []
+    for name, value in sorted(envelope.fields.items()):
+        if name not in SETTINGS and value.startswith((b'"', b"[", b"{")):
+            texts.append(value)
+    return prompt_of(envelope.system, texts)
+
+
+def _carried_over(history: list[Message], previous: Body | None, at_least: int) -> int:
+    """How many messages at the start of the history are the previous body's own objects."""
+    before = previous.history if previous else []
+    same = at_least
     while same < min(len(history), len(before)) and history[same] is before[same]:
         same += 1
-    return Body(wire, envelope, history, same, Spelling(pieces, starts, rest[done:]))
+    return same
 
 
-def _outline(wire: Wire, data: bytes) -> tuple[dict[str, bytes], list[tuple[int, int]]]:
-    """The fields, and the spans of the history's items. A string history stays a field."""
+def _outline_rest(
+    wire: Wire, data: Chunks, shared: Spelling
+) -> tuple[bytes, dict[str, bytes], list[Span]]:
+    """The body with a 0 in place of the shared messages, and its outline."""
+    if not shared.pieces:
+        whole = bytes(data)
+        return whole, *_outline(wire, whole)
+    rest = shared.pieces[0] + b"0" + data.between(len(shared), len(data))
     try:
-        values = _decode(data)
+        return rest, *_outline(wire, rest)
+    except ProxyError:
+        _outline(wire, bytes(data))  # for the position of the fault in what the client sent
+        raise
+
+
+def _outline(wire: Wire, data: bytes) -> tuple[dict[str, bytes], list[Span]]:
+    """The fields, and the spans of the history's items. A string history stays a field."""
+    fields = {}
+    spans: list[Span] = []
+    end = 0
+    for name, value in _values(data).items():
+        before = BEFORE_VALUE.match(data, end)
+        if before is None:
+            raise Unreadable("a repeated field")
+        start = before.end()
+        end = start + len(value)
+        if name == wire.history_field and data[start] == ord("["):
+            spans = _item_spans(data, start, value)
+        else:
+            fields[name] = data[start:end]
+    if data[end:].strip() != b"}":
+        raise Unreadable("a repeated field")
+    history = fields.get(wire.history_field)
+    if history is not None and not (wire.takes_text and history.startswith(b'"')):
+        raise Unreadable(f"{wire.history_field} is no list")
+    return fields, spans
+
+
+def _item_spans(data: bytes, start: int, items: msgspec.Raw) -> list[Span]:
+    spans = []
+    end = start + 1
+    for item in ARRAY.decode(items):
+        begin = BEFORE_ITEM.match(data, end).end()  # type: ignore[union-attr]
+        end = begin + len(item)
+        spans.append((begin, end))
+    return spans
+
+
+def _values(data: bytes) -> dict[str, msgspec.Raw]:
+    try:
+        return _decode(data)
     except msgspec.ValidationError:
         raise Unreadable("not a JSON object") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -127,26 +229,6 @@ def _outline(wire: Wire, data: bytes) -> tuple[dict[str, bytes], list[tuple[int,
     except RecursionError:
         message = "The request body nests too deeply. Keep it under 500 levels."
         raise ProxyError(400, "too_deep", message) from None
-    fields, at, spans = {}, 0, []
-    for name, value in values.items():
-        before = BEFORE_VALUE.match(data, at)
-        if before is None:
-            raise Unreadable("a repeated field")
-        at = before.end() + len(value)
-        if name == wire.history_field and data[before.end()] == ord("["):
-            end = before.end() + 1
-            for item in ARRAY.decode(value):
-                begin = BEFORE_ITEM.match(data, end).end()  # type: ignore[union-attr]
-                end = begin + len(item)
-                spans.append((begin, end))
-        else:
-            fields[name] = data[before.end() : at]
-    if data[at:].strip() != b"}":
-        raise Unreadable("a repeated field")
-    history = fields.get(wire.history_field)
-    if history is not None and not (wire.takes_text and history.startswith(b'"')):
-        raise Unreadable(f"{wire.history_field} is no list")
-    return fields, spans
 
 
 def _decode(data: bytes) -> dict[str, msgspec.Raw]:
@@ -157,21 +239,31 @@ def _decode(data: bytes) -> dict[str, msgspec.Raw]:
         return OBJECT.decode(SURROGATE.sub(rb"\\u0", data))
 
 
+class _Opening(NamedTuple):
+    """An outgoing body up to its history, and what it was written for."""
+
+    envelope: Envelope
+    additions: Additions
+    dressed: Envelope
+    text: bytes
+
+
 class Splicer:
-    """Writes outgoing bodies, and keeps the part around the history for the next one."""
+    """Writes outgoing bodies, and keeps the part before the history for the next one."""
 
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
-        self._kept: tuple[Envelope, Additions, Envelope, bytes] | None = None
+        self._opening: _Opening | None = None
 
     def splice(self, envelope: Envelope, additions: Additions, view: Sequence[Message]) -> bytes:
-        kept = self._kept
-        if kept is None or kept[0] is not envelope or kept[1] != additions:
-            dressed = self._wire.dress(envelope, additions)
-            fields = (*dressed.fields.items(), (self._wire.history_field, b"["))
-            opening = b"{" + b",".join(orjson.dumps(name) + b":" + raw for name, raw in fields)
-            kept = self._kept = (envelope, additions, dressed, opening)
-        raws = self._wire.arrange(kept[2], view) or [b""]
-        pieces = [b","] * (2 * len(raws) + 1)
-        pieces[0], pieces[1::2], pieces[-1] = kept[3], raws, b"]}"
-        return b"".join(pieces)
+        opening = self._opening
+        if opening is None or opening.envelope is not envelope or opening.additions != additions:
+            opening = self._opening = self._open(envelope, additions)
+        messages = b",".join(self._wire.arrange(opening.dressed, view))
+        return b"".join((opening.text, messages, b"]}"))
+
+    def _open(self, envelope: Envelope, additions: Additions) -> _Opening:
+        dressed = self._wire.dress(envelope, additions)
+        fields = [*dressed.fields.items(), (self._wire.history_field, b"[")]
+        members = [orjson.dumps(name) + b":" + raw for name, raw in fields]
+        return _Opening(envelope, additions, dressed, b"{" + b",".join(members))

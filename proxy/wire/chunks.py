@@ -17,25 +17,26 @@ class Chunks:
         return b"".join(self._chunks)
 
     def between(self, start: int, stop: int) -> bytes:
-        first, last = bisect_right(self._starts, start) - 1, bisect_left(self._starts, stop)
-        touched = zip(self._chunks[first:last], self._starts[first:last], strict=False)
-        return b"".join([memoryview(c)[max(start - at, 0) : stop - at] for c, at in touched])
+        first = bisect_right(self._starts, start) - 1
+        last = min(bisect_left(self._starts, stop), len(self._chunks))
+        slices = []
+        for index in range(first, last):
+            base = self._starts[index]
+            slices.append(memoryview(self._chunks[index])[max(start - base, 0) : stop - base])
+        return b"".join(slices)
 
     def repeats(self, pieces: Sequence[bytes], starts: Sequence[int]) -> int:
         """How many of these consecutive pieces it opens with. `starts` ends with their end."""
         count = 0
         for chunk, base in zip(self._chunks, self._starts, strict=False):
-            stop = bisect_right(starts, base + len(chunk)) - 1  # those before it end in this chunk
-            if count < stop and starts[count] < base:
-                if self.between(starts[count], starts[count + 1]) != pieces[count]:
-                    break
-                count += 1
-            run = stop - count
-            while count < stop:
-                # One comparison of many pieces is far quicker than many of one.
-                if chunk.startswith(b"".join(pieces[count : count + run]), starts[count] - base):
-                    count += run
-                    run = min(run, stop - count)
-                elif not (run := run // 2):
+            end = base + len(chunk)
+            while count < len(pieces) and starts[count + 1] <= end:
+                start = starts[count]
+                if start >= base:
+                    same = chunk.startswith(pieces[count], start - base)
+                else:
+                    same = self.between(start, starts[count + 1]) == pieces[count]
+                if not same:
                     return count
+                count += 1
         return count
