@@ -46,6 +46,7 @@ class Session:
         self.epoch = 0  # rises whenever records are taken back, which may renumber entries
         self.threads: list[BranchCache] = []  # newest last
         self.reports: deque[Report] = deque(maxlen=MAX_WAITING_REPORTS)
+        self.recipes: dict[bytes, bytes] = {}  # what those reports name, by fingerprint
         self.marks: list[bytes] = []
         self.failure = ""  # why the store last failed, until a write succeeds
         self.users = 0  # requests and background jobs under way
@@ -87,6 +88,7 @@ class Session:
         count, weight = self._weighed
         weight += sum(map(_weight, self.log.records[count:]))
         self._weighed = (len(self.log.records), weight)
+        weight += sum(map(len, self.recipes.values()))
         return SESSION_BYTES + weight + sum(thread.size for thread in self.threads)
 
     async def commit(
@@ -156,6 +158,7 @@ class Session:
                 for held in (self.log.unsaved, self.threads, self.handovers, self.marks):
                     held.clear()
                 self.reports.clear()
+                self.recipes.clear()
 
     async def save(self, now: float) -> None:
         """Store all that is new. The caller holds `lock`."""
@@ -179,12 +182,13 @@ class Session:
             log, stamp, epoch = self.log, self._stamp, self.epoch
             records = log.records[stamp.length : self._whole]
             messages = self._originals(records)
+            recipes = self.recipes.copy()
             batch = Batch(
                 self.identity,
                 stamp,
                 now,
                 records,
-                {content: message.raw for content, message in messages.items()},
+                {content: message.raw for content, message in messages.items()} | recipes,
                 list(_documents(log, records, messages)),
                 self.marks[:],
                 list(self.reports),
@@ -200,6 +204,8 @@ class Session:
             del self.marks[: len(batch.marks)]
             for _ in batch.reports:
                 self.reports.popleft()
+            for content in recipes:
+                del self.recipes[content]
             stop = stamp.length + len(records)
             if stamp != self._stamp or (
                 epoch != self.epoch and log.records[stamp.length : stop] != records
