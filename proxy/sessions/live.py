@@ -1,12 +1,16 @@
-"""Which session a request belongs to, and which sessions stay in memory."""
+"""Which session a request belongs to, and which sessions stay in memory.
+
+Unnamed sessions are found by likeness, so several people may share one. That decides only where a
+history is logged: what a request may be given is up to `engines/core/privacy.py`.
+"""
 
 import asyncio
 import re
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from itertools import compress, islice, takewhile
+from itertools import takewhile
 from typing import Literal
 
 from foldline.engines.core.matching import presents_whole
@@ -39,16 +43,44 @@ def reply_mark(before: Message, reply: Message) -> bytes:
     return fingerprint(before.key + reply.key)
 
 
+def _reply_marks(history: Sequence[Message]) -> tuple[list[bytes], list[bytes]]:
+    """The marks of the newest replies, and those among them that nobody would hold by chance."""
+    marks: list[bytes] = []
+    telling = []
+    for position in range(len(history) - 1, 0, -1):
+        reply = history[position]
+        goes_on = position + 1 < len(history) and history[position + 1].role == "assistant"
+        if reply.role != "assistant" or goes_on:
+            continue
+        marks.append(reply_mark(history[position - 1], reply))
+        if distinctive(reply):
+            telling.append(marks[-1])
+        if len(marks) == MARKED_REPLIES:
+            break
+    return marks, telling
+
+
+def _alias(caller: Caller, history: Sequence[Message]) -> bytes:
+    """What a session is known by: its name, or else the messages before its first reply."""
+    known_by = caller.name.encode()
+    if not known_by:
+        opening = takewhile(lambda message: message.role != "assistant", history)
+        known_by = b"\0" + b"".join(message.key for message in opening)
+    return fingerprint(f"{caller.owner}{caller.wire}".encode() + known_by)
+
+
 class Sessions:
     def __init__(
         self, store: Store, health: Health, max_bytes: int, clock: Callable[[], float]
     ) -> None:
         self.store = store
-        self._health, self._max_bytes, self._clock = health, max_bytes, clock
+        self._health = health
+        self._max_bytes = max_bytes
+        self._clock = clock
         self._live: OrderedDict[str, Session] = OrderedDict()  # least recently used first
-        self._aliases: dict[str, str] = {}
+        self._aliases: dict[str, str] = {}  # ids that lead to a session with another id
         self._recent: dict[Caller, OrderedDict[str, Session]] = {}
-        self._dirty: OrderedDict[str, Session] = OrderedDict()
+        self._dirty: OrderedDict[str, Session] = OrderedDict()  # with something to store
         self._wake = asyncio.Event()
         self._sizes: dict[str, int] = {}
         self.bytes = 0
@@ -57,39 +89,48 @@ class Sessions:
         return len(self._live)
 
     def previous(self, caller: Caller, data: Chunks) -> BranchCache | None:
-        """The thread whose last body is likeliest to spare us reading this one."""
+        """The cache whose body is likeliest to spare us reading this one."""
         sessions = self._recent.get(caller) or OrderedDict()
         newest = None
         for session in reversed(sessions.values()):
-            for thread in reversed(session.threads):
-                if len(sessions) == len(session.threads) == 1 or thread.body.resembles(data):
-                    return thread
-                newest = newest or thread
+            for cache in reversed(session.caches):
+                is_only = len(sessions) == len(session.caches) == 1
+                if is_only or cache.body.resembles(data):
+                    return cache
+                newest = newest or cache
         return newest
 
     async def find(self, caller: Caller, body: Body) -> Session:
         """The session, level with the store if that can be reached."""
-        owner, wire, name = caller
-        opening = takewhile(lambda message: message.role != "assistant", body.history)
-        known_by = name.encode() or b"\0" + b"".join(message.key for message in opening)
-        alias = fingerprint(f"{owner}{wire}".encode() + known_by)
-        id = f"{session_label(name)}-{alias.hex()[:12]}"
+        caller = Caller(*caller)
+        alias = _alias(caller, body.history)
+        id = f"{session_label(caller.name)}-{alias.hex()[:12]}"
         session = self._live.get(self._aliases.get(id, id))
         if session is None:
-            session = self._admit(Identity(id, owner, name, wire, self._clock()))
+            identity = Identity(id, caller.owner, caller.name, caller.wire, self._clock())
+            session = self._admit(identity)
+        other = None
         with self.using(session):
             await self._sync(session)
-            unknown = not (session.log.records or session.failure)
-            if unknown and (other := await self._elsewhere(caller, body, alias)):
-                self._aliases[id], session = other.id, other
-                session.aliases.add(id)
+            if not (session.log.records or session.failure):
+                try:
+                    other = await self._elsewhere(caller, body, alias)
+                except StoreError as error:
+                    self._health.fault("store", str(error))
+        if other:
+            session = other
+            session.aliases.add(id)
+            self._aliases[id] = session.id
+        self._note_recent(caller, session)
+        return session
+
+    def _note_recent(self, caller: Caller, session: Session) -> None:
         session.callers.add(caller)
         recent = self._recent.setdefault(caller, OrderedDict())
         recent[session.id] = session
         recent.move_to_end(session.id)
         if len(recent) > RECENT_SESSIONS:
             recent.popitem(last=False)
-        return session
 
     async def open(self, identity: Identity) -> Session:
         """A stored session. Raises `StoreError`."""
@@ -121,7 +162,8 @@ class Sessions:
 
     async def trail(self) -> None:
         """One session at a time, so that a commit which a request waits for is next in line."""
-        delay = usual = 0 if self.store.shared else TRAIL_SECONDS
+        usual = 0 if self.store.shared else TRAIL_SECONDS
+        delay = usual
         while True:
             await self._wake.wait()
             await asyncio.sleep(delay)
@@ -217,37 +259,27 @@ class Sessions:
 
     async def _elsewhere(self, caller: Caller, body: Body, alias: bytes) -> Session | None:
         """A session that this history continues, under another opening or credential."""
-        owner, wire, name = caller
-        history = body.history
-        ends = (
-            at
-            for at in range(len(history) - 1, 0, -1)
-            if history[at].role == "assistant"
-            and (at + 1 == len(history) or history[at + 1].role != "assistant")
-        )
-        replies = list(islice(ends, MARKED_REPLIES))
-        if not replies:
+        marks, telling = _reply_marks(body.history)
+        if not marks:
             return None
-        marks = [reply_mark(history[at - 1], history[at]) for at in replies]
-        telling = list(compress(marks, (distinctive(history[at]) for at in replies)))
-        try:
-            for session in [s for s in self._dirty.values() if not set(s.marks).isdisjoint(marks)]:
+        for session in list(self._dirty.values()):
+            if not set(session.marks).isdisjoint(marks):
                 await self._save(session)
-            for identity in await self.store.marked([alias], 1):
-                return await self.open(identity)
-            told = await self.store.marked(telling, CANDIDATES) if telling else []
-            for identity in await self.store.marked(marks, CANDIDATES):
-                if (identity.wire, identity.name) != (wire, name) or identity.replay:
-                    continue
-                if identity.owner != owner and identity not in told:
-                    continue  # a stranger could guess a short reply
-                session = await self.open(identity)
-                revises = identity.owner == owner and identity in told
-                if revises or presents_whole(session.log, history, body.prompt):
-                    session.marks.append(alias)
-                    return session
-        except StoreError as error:
-            self._health.fault("store", str(error))
+        for identity in await self.store.marked([alias], 1):
+            return await self.open(identity)
+        candidates = await self.store.marked(marks, CANDIDATES)
+        likely = await self.store.marked(telling, CANDIDATES) if candidates and telling else []
+        for identity in candidates:
+            if identity.wire != caller.wire or identity.name != caller.name or identity.replay:
+                continue
+            same_owner = identity.owner == caller.owner
+            if not same_owner and identity not in likely:
+                continue  # a stranger could guess a short reply
+            session = await self.open(identity)
+            revises = same_owner and identity in likely
+            if revises or presents_whole(session.log, body.history, body.prompt):
+                session.marks.append(alias)
+                return session
         return None
 
     def _evict(self) -> None:

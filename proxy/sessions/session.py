@@ -1,11 +1,16 @@
-"""A live session: its log in memory, kept level with the store."""
+"""A live session: its log in memory, kept level with the store.
+
+- The log is changed only under `lock`, and a `change` is stored whole or not at all.
+- Records are appended by compare-and-set. The process that loses a race takes its records back,
+  reads the winner's, and logs the client's messages again.
+"""
 
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from foldline.engines.core.log import Log
 from foldline.engines.core.matching import relog
@@ -31,7 +36,11 @@ SESSION_BYTES = 12_000
 RECORD_BYTES = 600
 MAX_WAITING_REPORTS = 10_000
 
-Caller = tuple[str, str, str]  # owner, protocol, and the client's name for the session
+
+class Caller(NamedTuple):
+    owner: str  # the salted hash of its credential
+    wire: str
+    name: str  # its own name for the session, if any
 
 
 async def no_change() -> None:
@@ -41,13 +50,13 @@ async def no_change() -> None:
 class Session:
     def __init__(self, identity: Identity, store: Store) -> None:
         self.identity = identity
-        self.log = Log()
+        self.log = Log(named=bool(identity.name))
         self.lock = asyncio.Lock()  # held to read or change the log across an await
         self.epoch = 0  # rises whenever records are taken back, which may renumber entries
-        self.threads: list[BranchCache] = []  # newest last
+        self.caches: list[BranchCache] = []  # of its recent branches, newest last
         self.reports: deque[Report] = deque(maxlen=MAX_WAITING_REPORTS)
         self.recipes: dict[bytes, bytes] = {}  # what those reports name, by fingerprint
-        self.marks: list[bytes] = []
+        self.marks: list[bytes] = []  # keys by which the store will find the session again
         self.failure = ""  # why the store last failed, until a write succeeds
         self.users = 0  # requests and background jobs under way
         self.jobs: set[object] = set()  # engines at work in the background
@@ -55,17 +64,21 @@ class Session:
         self.aliases: set[str] = set()  # other ids that lead here
         self.callers: set[Caller] = set()
         self.toolless = 0  # requests without tools since the last one with them
-        self.tooled = False
+        self.has_tools = False  # some request has had them
         self.handovers: deque[tuple[str, Entry]] = deque(maxlen=4)  # excerpts of recent replies
         self.store = store
         self._stamp = Stamp()
         self._whole: int | None = None  # during a change, how many records are not part of it
         self._saving = asyncio.Lock()
-        self._weighed = (0, 0)
+        self._weighed = (0, 0)  # so many records take so many bytes
 
     @property
     def id(self) -> str:
         return self.identity.id
+
+    @property
+    def threads(self) -> list[BranchCache]:
+        return self.caches
 
     @property
     def unsaved(self) -> bool:
@@ -89,7 +102,7 @@ class Session:
         weight += sum(map(_weight, self.log.records[count:]))
         self._weighed = (len(self.log.records), weight)
         weight += sum(map(len, self.recipes.values()))
-        return SESSION_BYTES + weight + sum(thread.size for thread in self.threads)
+        return SESSION_BYTES + weight + sum(cache.size for cache in self.caches)
 
     async def commit(
         self,
@@ -140,7 +153,8 @@ class Session:
         if await self.store.stamp(self.id) == self._stamp:
             return
         async with self._saving:
-            stamp, ours = await self.store.stamp(self.id), self._stamp
+            stamp = await self.store.stamp(self.id)
+            ours = self._stamp
             if stamp == ours:
                 return
             deleted = bool(ours.created) and (stamp.created != ours.created or stamp < ours)
@@ -152,13 +166,19 @@ class Session:
             for record in theirs:
                 self.log.add(record)
             self._stamp = Stamp(stamp.created, kept + len(theirs))
-            relog(self.log, lost, self.log.decided <= kept and len(self.log.gains) == gains)
+            uncontested = self.log.decided <= kept and len(self.log.gains) == gains
+            relog(self.log, lost, uncontested)
             if deleted:
-                self.identity = replace(self.identity, created=0.0)
-                for held in (self.log.unsaved, self.threads, self.handovers, self.marks):
-                    held.clear()
-                self.reports.clear()
-                self.recipes.clear()
+                self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self.identity = replace(self.identity, created=0.0)
+        self.log.unsaved.clear()
+        self.caches.clear()
+        self.handovers.clear()
+        self.marks.clear()
+        self.reports.clear()
+        self.recipes.clear()
 
     async def save(self, now: float) -> None:
         """Store all that is new. The caller holds `lock`."""
@@ -179,7 +199,9 @@ class Session:
                 return
             if not self.identity.created:  # so that other processes tell it from the deleted one
                 self.identity = replace(self.identity, created=now)
-            log, stamp, epoch = self.log, self._stamp, self.epoch
+            log = self.log
+            stamp = self._stamp
+            epoch = self.epoch
             records = log.records[stamp.length : self._whole]
             messages = self._originals(records)
             recipes = self.recipes.copy()
@@ -207,10 +229,9 @@ class Session:
             for content in recipes:
                 del self.recipes[content]
             stop = stamp.length + len(records)
-            if stamp != self._stamp or (
-                epoch != self.epoch and log.records[stamp.length : stop] != records
-            ):
-                return  # taken back meanwhile: the next `sync` reads them in again
+            taken_back = epoch != self.epoch and log.records[stamp.length : stop] != records
+            if taken_back or stamp != self._stamp:
+                return  # the next `sync` reads them in again
             self._stamp = Stamp(stamp.created or self.identity.created, stop)
             if self._whole is None:  # a change may be adding to them on another thread
                 log.unsaved = self._originals(log.records[stop:])
