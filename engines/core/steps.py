@@ -39,6 +39,7 @@ class Hit:
     ref: Ref
     offset: int  # where the best passage starts in the message's or block's text
     time: float
+    loose: bool = False  # it holds only some of the query's words, or near misses of them
 
 
 @dataclass(frozen=True, slots=True)
