@@ -16,6 +16,7 @@ window:               # tokens, for every model; by default it is looked up or l
 engines: [digest, fold, acp]  # any of digest, fold, acp, continuity and plug-ins; or none
 profile: balanced     # lean forgets more and costs less; careful does the opposite
 cache_marks: true     # set Claude's prompt-cache marks for a client that sets none
+inline_tools: true    # where the model allows, define foldline's tools inside the conversation
 
 models: {}            # by name or pattern; the first match that gives a value wins
 #  "qwen3-*":

@@ -142,6 +142,7 @@ class Settings(EngineOptions):
         default=["digest", "fold", "acp"]
     )
     cache_marks: bool = True
+    inline_tools: bool = True
     models: dict[str, ModelOptions] = Field(default_factory=dict)
     roles: RoleOptions = RoleOptions()
     limits: Limits = Limits()

@@ -1,3 +1,4 @@
+import traceback
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,49 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
 def test_a_wrong_setting_is_named_with_the_choices(tmp_path, data, message):
     with pytest.raises(ConfigError, match=message):
         load(written(tmp_path, data))
+
+
+SECRET = "sk9hunter2hunter2hunter2"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "admin_token: *{}",
+        "admin_token: !{}",
+        "admin_token: [{}]",
+        'admin_token: "{}',
+        "admin_token:{}\nport: 1",
+        "roles: {{key_env: {}}}",
+        "roles: {{key_env: BROKEN_KEY}}",
+        "upstream: https://user:{}/x@host/v1",
+        "upstream: https://user:{}@host/v1",
+        "upstream: http://localhost:8787/v1?key={}",
+    ],
+)
+def test_no_error_repeats_a_secret(tmp_path, monkeypatch, line):
+    monkeypatch.setenv("BROKEN_KEY", f"{SECRET}\nmore")
+    with pytest.raises(ConfigError) as refused:
+        load(written(tmp_path, line.format(SECRET).encode()))
+    assert SECRET not in "".join(traceback.format_exception(refused.value))
+
+
+def test_settings_made_in_a_program_show_no_secret():
+    url = f"https://host/v1?key={SECRET}"
+    given = {"upstream": url, "upstreams": {"a": url}, "roles": {"upstream": url}}
+    assert SECRET not in repr(
+        Settings(admin_token=SECRET, db=f"postgresql://u:{SECRET}@h", **given)
+    )
+    with pytest.raises(ValueError, match="admin_token") as refused:
+        Settings(admin_token=SECRET[:10])
+    assert SECRET[:10] not in str(refused.value)
+
+
+def test_a_carriage_return_is_no_part_of_a_secret(monkeypatch):
+    monkeypatch.setenv("FOLDLINE_ADMIN_TOKEN", f"{SECRET}\r")
+    monkeypatch.setenv("ROLE_KEY", f"{SECRET}\r")
+    settings = load(roles={"key_env": "ROLE_KEY"})
+    assert settings.admin_token.get_secret_value() == settings.roles.key() == SECRET
 
 
 def test_configuration_wins_over_the_price_list_and_an_unknown_model_has_defaults():
