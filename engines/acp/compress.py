@@ -1,15 +1,21 @@
-"""From the ranges that a model or a person names to blocks, in one rewrite."""
+"""From the ranges that a model or a person names to blocks, in one rewrite.
+
+- A range widens to whole units, and protected units inside it are still sent.
+- Where ranges overlap, the one that starts first wins. A bad range does not cancel the others.
+- A range between two messages makes a tier-1 summary. One with a block at either end *merges* the
+  lowest tier inside it into the next. Other blocks inside a range stay in use.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import NamedTuple
 
-from pydantic import AliasChoices, Field
-
+from foldline.engines.acp.call import Wanted
 from foldline.engines.acp.nudge import forget_marks
 from foldline.engines.acp.options import AcpOptions
 from foldline.engines.acp.ranges import Layout
-from foldline.engines.core.arguments import Arguments, ToolError
+from foldline.engines.core.arguments import ToolError
 from foldline.engines.core.measure import Unit
 from foldline.engines.core.message import count_tokens
 from foldline.engines.core.occasions import require_change
@@ -19,18 +25,17 @@ from foldline.engines.core.turn import Turn
 from foldline.engines.reduction.summary import excerpt, framed
 
 TOP_TIER = 3
+MOST_REMARKS = 8  # of each sort, in one result
+TOPIC_CHARACTERS = 120
 USUAL = AcpOptions()
 
 
-class Wanted(Arguments):
-    start: str = Field(validation_alias=AliasChoices("startId", "startRef", "start_id"))
-    end: str = Field(validation_alias=AliasChoices("endId", "endRef", "end_id"))
-    summary: str
-    topic: str = ""
+class _End(NamedTuple):
+    """The span that one end of a range stands for."""
 
-    @property
-    def name(self) -> str:
-        return f"{excerpt(self.start, 20)} to {excerpt(self.end, 20)}"
+    start: int
+    stop: int
+    is_block: bool
 
 
 @dataclass(slots=True)
@@ -38,14 +43,14 @@ class _Located:
     wanted: Wanted
     start: int
     stop: int
-    distils: bool  # an end is a block
+    merges: bool  # an end is a block
 
 
 @dataclass(slots=True)
 class _Accepted:
     wanted: Wanted
     tier: int
-    distils: bool
+    merges: bool
     # Blocks that stay in force divide a range, since covers cannot overlap.
     stretches: list[list[Unit | Block]]
     characters: int
@@ -68,28 +73,45 @@ def compress(
     turn: Turn, options: AcpOptions, ranges: Sequence[Wanted], errors: Sequence[str] = ()
 ) -> str:
     require_change(turn)
-    layout, remarks = Layout(turn, options), _Remarks(errors=list(errors))
+    layout = Layout(turn, options)
+    remarks = _Remarks(errors=list(errors))
     accepted = _accept(turn, options, layout, ranges, remarks)
-    characters, least = sum(item.characters for item in accepted), options.min_compress_characters
-    if accepted and characters < least and not any(item.distils for item in accepted):
+    characters = sum(item.characters for item in accepted)
+    least = options.min_compress_characters
+    if accepted and characters < least and not any(item.merges for item in accepted):
         remarks.errors.append(f"The call covers {characters:,} characters; the least is {least:,}.")
         accepted = []
     if not accepted:
-        raise ToolError(" ".join(remarks.errors[:8]))
-    before, old = turn.tokens, turn.view.covers
-    new = [cover for item in accepted for cover in _cover(turn, layout, item)]
-    left = [c for c in old if not any(made.start <= c.start < made.stop for made in new)]
-    turn.rewrite("compress", [*left, *new])
+        raise ToolError(" ".join(_first_few(remarks.errors)))
+
+    before = turn.tokens
+    new: list[Cover] = []
+    for item in accepted:
+        new += _cover(turn, layout, item)
+    staying = [cover for cover in turn.view.covers if not _inside_any(cover, new)]
+    turn.rewrite("compress", [*staying, *new])
     forget_marks(turn)
-    blocks = [turn.log.blocks[cover.block] for cover in new]
-    made = ", ".join(
-        f"b{b.number} (tier {b.tier}, {turn.branch.span(b.start, b.stop)})" for b in blocks
-    )
-    return "\n".join((
-        f"Compressed into {made}. Saved {before - turn.tokens:,} tokens; {turn.tokens:,} remain.",
-        *(f"Warning: {warning}" for warning in remarks.warnings[:8]),
-        *(f"Not compressed: {error}" for error in remarks.errors[:8]),
-    ))  # fmt: skip
+
+    made = ", ".join(_name(turn, turn.log.blocks[cover.block]) for cover in new)
+    saved = before - turn.tokens
+    lines = [f"Compressed into {made}. Saved {saved:,} tokens; {turn.tokens:,} remain."]
+    lines += [f"Warning: {warning}" for warning in _first_few(remarks.warnings)]
+    lines += [f"Not compressed: {error}" for error in _first_few(remarks.errors)]
+    return "\n".join(lines)
+
+
+def _inside_any(cover: Cover, others: list[Cover]) -> bool:
+    return any(other.start <= cover.start < other.stop for other in others)
+
+
+def _name(turn: Turn, block: Block) -> str:
+    return f"b{block.number} (tier {block.tier}, {turn.branch.span(block.start, block.stop)})"
+
+
+def _first_few(remarks: list[str]) -> list[str]:
+    if len(remarks) <= MOST_REMARKS:
+        return remarks
+    return [*remarks[:MOST_REMARKS], f"{len(remarks) - MOST_REMARKS} more, which are not listed."]
 
 
 def _accept(
@@ -98,16 +120,18 @@ def _accept(
     located = []
     for wanted in ranges:
         try:
-            ends = [
-                _locate(turn, label, text, remarks)
-                for label, text in (("startId", wanted.start), ("endId", wanted.end))
-            ]
+            one = _locate(turn, "startId", wanted.start, remarks)
+            other = _locate(turn, "endId", wanted.end, remarks)
         except ToolError as refusal:
             remarks.errors.append(f"{wanted.name}: {refusal}")
             continue
-        starts, stops, blocks = zip(*ends, strict=True)
-        located.append(_Located(wanted, min(starts), max(stops), any(blocks)))
-    accepted, named, taken = [], 0, 0
+        start = min(one.start, other.start)
+        stop = max(one.stop, other.stop)
+        located.append(_Located(wanted, start, stop, one.is_block or other.is_block))
+
+    accepted = []
+    named = 0  # where the last accepted range stops, as it was named
+    taken = 0  # and once it was widened
     for item in sorted(located, key=lambda item: item.start):
         if item.start < named:
             remarks.warnings.append(f"{item.wanted.name} overlaps an earlier range; skipped.")
@@ -120,13 +144,14 @@ def _accept(
         except ToolError as refusal:
             remarks.errors.append(f"{item.wanted.name}: {refusal}")
         else:
-            named, taken = item.stop, stop
+            named = item.stop
+            taken = stop
     return accepted
 
 
-def _locate(turn: Turn, label: str, text: str, remarks: _Remarks) -> tuple[int, int, bool]:
-    """The span that one end stands for, and whether it is a block."""
-    log, ref = turn.log, parse_ref(text)
+def _locate(turn: Turn, label: str, text: str, remarks: _Remarks) -> _End:
+    log = turn.log
+    ref = parse_ref(text)
     if ref is None:
         raise ToolError(f"{label} is not a ref such as m00012 or b3.")
     entry = log.entries.get(ref.number) if ref.kind == "m" else None
@@ -141,7 +166,7 @@ def _locate(turn: Turn, label: str, text: str, remarks: _Remarks) -> tuple[int, 
     if cover is None:
         if block:
             raise ToolError(f"{label} {ref} is no longer in use.")
-        return position, position + 1, False
+        return _End(position, position + 1, is_block=False)
     owner = log.blocks[cover.block]
     if entry and owner.kind == "summary" and position not in cover.kept:
         children = (log.blocks[number] for number in owner.children)
@@ -151,7 +176,7 @@ def _locate(turn: Turn, label: str, text: str, remarks: _Remarks) -> tuple[int, 
             )
     if block is not owner:
         remarks.warnings.append(f"{ref} now lies in b{owner.number}, which was taken as the end.")
-    return cover.start, cover.stop, block is not None
+    return _End(cover.start, cover.stop, is_block=block is not None)
 
 
 def _validate(
@@ -159,7 +184,7 @@ def _validate(
 ) -> _Accepted:
     blocks = [block for block in layout.blocks if block.start in span]
     tiers = [block.tier for block in blocks if block.kind == "summary"]
-    lowest = min(tiers) if item.distils and tiers else 1
+    lowest = min(tiers) if item.merges and tiers else 1
     consumed = [block for block in blocks if (block.kind, block.tier) == ("summary", lowest)]
     staying = [block for block in blocks if block not in consumed]
     inside = [
@@ -169,7 +194,7 @@ def _validate(
     ]
     raw = [unit for unit in inside if unit.start not in layout.protected]
     protected = layout.protections(inside)
-    if not raw and not (item.distils and consumed):
+    if not raw and not (item.merges and consumed):
         if protected:
             raise ToolError(f"all of it is protected: {protected}. Choose older messages.")
         names = ", ".join(f"b{block.number}" for block in blocks) or "an earlier range"
@@ -183,13 +208,10 @@ def _validate(
         )
     members: list[Unit | Block] = [*raw, *consumed]
     members.sort(key=lambda member: (member.start, -member.stop))
-    stretches = [
-        list(stretch)
-        for _, stretch in groupby(members, key=lambda m: sum(b.start < m.start for b in staying))
-    ]
-    tier = min(lowest + 1, TOP_TIER) if item.distils and consumed else 1
+    stretches = _divided(members, staying)
+    tier = min(lowest + 1, TOP_TIER) if item.merges and consumed else 1
     characters = sum(unit.characters for unit in raw)
-    accepted = _Accepted(item.wanted, tier, item.distils, stretches, characters)
+    accepted = _Accepted(item.wanted, tier, item.merges, stretches, characters)
     source = sum(unit.tokens for unit in raw) + sum(count_tokens(b.text) for b in consumed)
     size = sum(map(count_tokens, _texts(turn, accepted)))
     if size >= source:
@@ -201,21 +223,29 @@ def _validate(
     return accepted
 
 
+def _divided(members: list[Unit | Block], staying: list[Block]) -> list[list[Unit | Block]]:
+    def blocks_before(member: Unit | Block) -> int:
+        return sum(block.start < member.start for block in staying)
+
+    return [list(stretch) for _, stretch in groupby(members, key=blocks_before)]
+
+
 def _bounds(stretch: list[Unit | Block]) -> tuple[int, int]:
     return stretch[0].start, max(member.stop for member in stretch)
 
 
 def _texts(turn: Turn, item: _Accepted) -> list[str]:
-    first, topic = turn.next_block, excerpt(item.wanted.topic, 120)
-    return [
-        framed(
-            "summary",
-            f"b{number} stands for {turn.branch.span(*_bounds(stretch))}"
-            f"{f' ({topic})' if topic else ''}. It is history, not a new request.",
-            item.wanted.summary if number == first else f"Summarised in b{first} above.",
-        )
-        for number, stretch in enumerate(item.stretches, first)
-    ]
+    """One text for each stretch. The first holds the summary, and the others point to it."""
+    first = turn.next_block
+    topic = excerpt(item.wanted.topic, TOPIC_CHARACTERS)
+    about = f" ({topic})" if topic else ""
+    texts = []
+    for number, stretch in enumerate(item.stretches, first):
+        span = turn.branch.span(*_bounds(stretch))
+        header = f"b{number} stands for {span}{about}. It is history, not a new request."
+        body = item.wanted.summary if number == first else f"Summarised in b{first} above."
+        texts.append(framed("summary", header, body))
+    return texts
 
 
 def _cover(turn: Turn, layout: Layout, item: _Accepted) -> list[Cover]:
@@ -225,7 +255,7 @@ def _cover(turn: Turn, layout: Layout, item: _Accepted) -> list[Cover]:
             "summary",
             text,
             *_bounds(stretch),
-            topic=excerpt(item.wanted.topic, 120),
+            topic=excerpt(item.wanted.topic, TOPIC_CHARACTERS),
             tier=item.tier,
             children=[member.number for member in stretch if isinstance(member, Block)],
         )

@@ -1,4 +1,8 @@
-"""Whether to ask the model to compress, and in what words."""
+"""Whether to ask the model to compress, and in what words.
+
+Under pressure, a nudge is an order and comes on every turn. Below that it is advice, which comes
+only once the view has grown since the last nudge and enough of it can be compressed.
+"""
 
 from importlib.resources import files
 from typing import Literal, NamedTuple
@@ -14,10 +18,14 @@ from foldline.engines.core.records import Notice
 from foldline.engines.core.turn import Turn
 
 MARKS = "acp.marks"
-NUDGE, RULES, *TIER_RULES = (
-    files(__package__).joinpath(f"{name}.txt").read_text("utf-8").strip()
-    for name in ("nudge", "rules", "tier2", "tier3")
-)
+FOLDER = files(__package__)
+NUDGE = FOLDER.joinpath("nudge.txt").read_text("utf-8").strip()
+RULES = FOLDER.joinpath("rules.txt").read_text("utf-8").strip()
+RULES_BY_TIER = {
+    1: RULES,
+    2: FOLDER.joinpath("tier2.txt").read_text("utf-8").strip(),
+    3: FOLDER.joinpath("tier3.txt").read_text("utf-8").strip(),
+}
 Urgency = Literal["advice", "pressure", "emergency"]
 DEMANDS: dict[Urgency, str] = {
     "advice": "If you have finished with the material below, this is a good time to call",
@@ -45,29 +53,40 @@ def forget_marks(turn: Turn) -> None:
         turn.keep_state(MARKS, Marks())
 
 
-def decide(turn: Turn, options: AcpOptions, pressure_at: int, cut: bool = False) -> Decision:
-    """`cut` says that this request has just been truncated."""
-    tokens, window = turn.tokens, turn.terms.window
-    limits = options.thresholds(window)
-    if cut or tokens >= pressure_at:
-        sizes = _sizes(Layout(turn, options))
-        tier = max(sizes, key=sizes.__getitem__)
-        if sizes[tier] < max(limits.benefit, 1):
-            return Decision(0, f"under pressure, but less than {limits.benefit:,} tokens would go")
-        urgent = cut or tokens >= window * options.emergency_threshold
-        return Decision(tier, "under pressure", "emergency" if urgent else "pressure")
+def decide(turn: Turn, options: AcpOptions, pressure_at: int, just_cut: bool = False) -> Decision:
+    if just_cut or turn.tokens >= pressure_at:
+        return _order(turn, options, just_cut)
     if Feature.SCHEDULE in turn.terms.features:
         return Decision(0, "no pressure, and older messages are condensed automatically")
+    return _advice(turn, options)
 
+
+def _order(turn: Turn, options: AcpOptions, just_cut: bool) -> Decision:
+    benefit = options.thresholds(turn.terms.window).benefit
+    sizes = _sizes(Layout(turn, options))
+    tier = max(sizes, key=lambda tier: sizes[tier])
+    if sizes[tier] < max(benefit, 1):
+        return Decision(0, f"under pressure, but less than {benefit:,} tokens would go")
+    urgent = just_cut or turn.tokens >= turn.terms.window * options.emergency_threshold
+    return Decision(tier, "under pressure", "emergency" if urgent else "pressure")
+
+
+def _advice(turn: Turn, options: AcpOptions) -> Decision:
+    tokens = turn.tokens
+    window = turn.terms.window
+    limits = options.thresholds(window)
     marks = _marks(turn, limits.growth)
     since = marks.baseline if marks.nudged is None else marks.nudged
     grown = 0 if since is None else tokens - since
     arrived_large = since is None and tokens >= window * options.min_context_limit
     if grown < limits.interval and not arrived_large:
         return Decision(0, f"grown by {grown:,} of the {limits.interval:,} tokens between nudges")
+
+    # A quick test, which spares most turns the work of laying out the view.
     few = len(turn.view.covers) < min(options.tier2_trigger, options.tier3_trigger)
     if few and turn.view.tokens < limits.growth * min(options.tier_factor, 1):
         return Decision(0, f"the messages hold less than {limits.growth:,} tokens")
+
     layout = Layout(turn, options)
     sizes = _sizes(layout)
     if sizes[1] >= limits.growth:
@@ -84,7 +103,8 @@ def decide(turn: Turn, options: AcpOptions, pressure_at: int, cut: bool = False)
 
 def act(turn: Turn, options: AcpOptions, decision: Decision) -> None:
     if Feature.SCHEDULE not in turn.terms.features:
-        tokens, marks = turn.tokens, _marks(turn, options.thresholds(turn.terms.window).growth)
+        tokens = turn.tokens
+        marks = _marks(turn, options.thresholds(turn.terms.window).growth)
         if marks.baseline is None:
             marks = replace(marks, baseline=tokens)
         if decision.tier:
@@ -97,26 +117,32 @@ def act(turn: Turn, options: AcpOptions, decision: Decision) -> None:
 
 
 def _marks(turn: Turn, growth: int) -> Marks:
+    """They start afresh once the view has shrunk well below where they began."""
     marks = turn.latest(MARKS, Marks) or Marks()
     dropped = marks.baseline is not None and turn.tokens < marks.baseline - growth
     return Marks(turn.tokens) if dropped else marks
 
 
 def _sizes(layout: Layout) -> dict[int, int]:
-    return {tier: sum(item.tokens for item in layout.ranges(tier)) for tier in (1, 2, 3)}
+    """Tokens that could go into blocks of each tier."""
+    sizes = {}
+    for tier in RULES_BY_TIER:
+        sizes[tier] = sum(item.tokens for item in layout.ranges(tier))
+    return sizes
 
 
 def _in_view(turn: Turn, kind: str) -> bool:
-    entries, plan = turn.branch.entries, turn.view.plan_number
-    return any(
-        isinstance(aside, Notice) and (aside.kind, aside.plan) == (kind, plan)
-        for position in turn.view.positions
-        for aside in turn.log.asides.get(entries[position].number, ())
-    )
+    for position in turn.view.positions:
+        for aside in turn.log.asides.get(turn.branch.entries[position].number, ()):
+            in_force = aside.plan == turn.view.plan_number
+            if isinstance(aside, Notice) and aside.kind == kind and in_force:
+                return True
+    return False
 
 
 def _text(turn: Turn, layout: Layout, decision: Decision, again: bool) -> str:
-    tier, share = decision.tier, turn.tokens / turn.terms.window
+    tier = decision.tier
+    share = turn.tokens / turn.terms.window
     opening = (
         f"[Context notice, not from the user] This context holds {turn.tokens:,} tokens, "
         f"{share:.0%} of its window. {DEMANDS[decision.urgency]} {turn.tool_name('compress')}."
@@ -129,5 +155,5 @@ def _text(turn: Turn, layout: Layout, decision: Decision, again: bool) -> str:
         breakdown=breakdown(turn),
         ranges=layout.listing(tier),
         protected=layout.protections(layout.units),
-        rules=RULES if tier == 1 else TIER_RULES[tier - 2],
+        rules=RULES_BY_TIER[tier],
     )

@@ -65,9 +65,11 @@ class AcpOptions(Options):
         growth = min(wanted, window * 2 // 5)
         interval = int(growth * self.interval_factor)
         benefit = max(self.benefit_floor, int(window * self.benefit_share))
+        if growth == wanted:  # the floor is sized for a window that did not cap the amount
+            interval = max(interval, self.interval_floor)
         return Thresholds(
-            growth,
-            max(interval, self.interval_floor) if growth == wanted else interval,
-            min(benefit, window // 10),
-            min(self.preserve_recent_tokens, window // 10),
+            growth=growth,
+            interval=interval,
+            benefit=min(benefit, window // 10),
+            recent_tokens=min(self.preserve_recent_tokens, window // 10),
         )

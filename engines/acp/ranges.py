@@ -12,7 +12,8 @@ from foldline.engines.core.turn import Turn
 from foldline.engines.reduction.compaction import request, spared
 from foldline.engines.reduction.summary import excerpt
 
-RECENT, REQUEST = "recent", "the latest request"
+RECENT = "recent"
+REQUEST = "the latest request"
 MOST_LISTED = 24
 
 
@@ -30,7 +31,8 @@ class Layout:
     """A view as ACP sees it. It is out of date after a rewrite."""
 
     def __init__(self, turn: Turn, options: AcpOptions) -> None:
-        self._turn, self._options = turn, options
+        self._turn = turn
+        self._options = options
         self.units = units(turn)
         self.blocks = [turn.log.blocks[cover.block] for cover in turn.view.covers]
         self.protected = dict(self._protections())  # why, by each unit's start
@@ -53,7 +55,8 @@ class Layout:
 
     def protections(self, among: Iterable[Unit]) -> str:
         """The protected stretches, spelled so that they cannot be taken for suggested ranges."""
-        ref, stretches = self._turn.branch.ref, []
+        ref = self._turn.branch.ref
+        stretches = []
         for reason, alike in groupby(among, key=lambda unit: self.protected.get(unit.start)):
             if reason:
                 run = list(alike)
@@ -63,8 +66,10 @@ class Layout:
 
     def _protections(self) -> Iterator[tuple[int, str]]:
         """Where several reasons hold, the last one yielded is given."""
-        branch, options = self._turn.branch, self._options
-        yield from ((unit.start, RECENT) for unit in self._recent())
+        branch = self._turn.branch
+        options = self._options
+        for unit in self._recent():
+            yield unit.start, RECENT
         standing = set(spared(self._turn, (range(unit.start, unit.stop) for unit in self.units)))
         asked = request(branch)
         opening = next((at for at, e in enumerate(branch.entries) if e.role == "assistant"), 0)
@@ -82,6 +87,7 @@ class Layout:
                 yield start, "a protected tool"
 
     def _recent(self) -> Iterator[Unit]:
+        """The recent zone, then the newest unit and the newest tool exchange, exempt or not."""
         options = self._options
         exempt = [self._turn.tool_name(name) for name in options.never_recent_tools]
         exempt += options.never_recent_tools
@@ -90,7 +96,8 @@ class Layout:
         for unit in reversed(self.units):
             if messages <= 0 and tokens <= 0:
                 break
-            messages, tokens = messages - (unit.stop - unit.start), tokens - unit.tokens
+            messages -= unit.stop - unit.start
+            tokens -= unit.tokens
             if not (unit.tools and all(_named(name, exempt) for name in unit.tools)):
                 yield unit
         yield from self.units[-1:]
@@ -109,28 +116,31 @@ class Layout:
         yield run
 
     def _groups(self) -> Iterator[list[Unit]]:
-        least, messages = self._options.min_compress_characters, self._turn.branch.messages
+        """Each run, divided at gaps and user messages into groups large enough for a call."""
+        least = self._options.min_compress_characters
+        messages = self._turn.branch.messages
         for run in self._runs():
             groups: list[list[Unit]] = []
             size = 0
             for unit in run:
                 if unit.start in self.protected:
                     continue
-                if not groups or (
-                    size >= least and _divides(groups[-1], unit, messages[unit.start].role)
-                ):
+                role = messages[unit.start].role
+                if not groups or (size >= least and _divides(groups[-1], unit, role)):
                     groups.append([])
                     size = 0
                 groups[-1].append(unit)
                 size += unit.characters
             if groups and size < least:
-                rest = groups.pop()
-                for group in groups[-1:]:
-                    group += rest
+                too_small = groups.pop()
+                if groups:
+                    groups[-1] += too_small
             yield from groups
 
     def _range(self, group: list[Unit]) -> Range:
-        branch, start, stop = self._turn.branch, group[0].start, group[-1].stop
+        branch = self._turn.branch
+        start = group[0].start
+        stop = group[-1].stop
         tokens = sum(unit.tokens for unit in group)
         tools = tool_tokens(message for unit in group for message in unit.messages).total()
         count = sum(unit.stop - unit.start for unit in group)

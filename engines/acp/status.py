@@ -16,7 +16,7 @@ from foldline.engines.reduction.summary import excerpt
 MOST_LISTED = 200
 
 
-class Query(Arguments):
+class StatusArguments(Arguments):
     example = '{} or {"scope": "uncompressed", "view": "messages", "tool": "…", "sort": "size"}'
     scope: Literal["compressed", "uncompressed"] | None = None
     view: Literal["ranges", "messages"] = "ranges"
@@ -33,40 +33,41 @@ class _Row(NamedTuple):
     tool: str = ""
 
 
-def report(turn: Turn, layout: Layout, decision: Decision, query: Query) -> str:
-    if query.scope == "compressed":
-        return _blocks(turn, layout, query)
-    if query.view == "messages" or query.tool:
-        return _messages(turn, layout, query)
+def report(turn: Turn, layout: Layout, decision: Decision, asked: StatusArguments) -> str:
+    if asked.scope == "compressed":
+        return _blocks(turn, layout, asked)
+    if asked.view == "messages" or asked.tool:
+        return _messages(turn, layout, asked)
     ranges = (
-        f"Ranges that can be compressed:\n{layout.listing(1, min(query.limit, MOST_LISTED))}\n"
+        f"Ranges that can be compressed:\n{layout.listing(1, min(asked.limit, MOST_LISTED))}\n"
         f"Protected: {layout.protections(layout.units)}."
     )
-    if query.scope == "uncompressed":
+    if asked.scope == "uncompressed":
         return ranges
     nudge = f"tier {decision.tier}" if decision.tier else "none"
-    return "\n".join((
+    lines = [
         f"This context holds {turn.tokens:,} of {turn.terms.window:,} tokens.",
         breakdown(turn),
-        _blocks(turn, layout, query),
+        _blocks(turn, layout, asked),
         f"Nudge: {nudge} ({decision.reason}).",
         ranges,
-    ))  # fmt: skip
+    ]
+    return "\n".join(lines)
 
 
-def _blocks(turn: Turn, layout: Layout, query: Query) -> str:
+def _blocks(turn: Turn, layout: Layout, asked: StatusArguments) -> str:
     if not layout.blocks:
         return "No blocks are in use."
-    rows = [
-        _Row(_block(turn, block, query.scope is not None), block.replaced_tokens, at, block.time)
-        for at, block in enumerate(layout.blocks)
-    ]
-    totals = (
-        f"Tier {tier}: {len(blocks)} blocks, {sum(count_tokens(b.text) for b in blocks):,} tokens."
-        for tier in (1, 2, 3)
-        if (blocks := layout.summaries(tier))
-    )
-    return "\n".join(("Blocks in use:", _table(rows, query), *totals))
+    rows = []
+    for block in layout.blocks:
+        text = _block(turn, block, detailed=asked.scope is not None)
+        rows.append(_Row(text, block.replaced_tokens, block.start, block.time))
+    lines = ["Blocks in use:", _table(rows, asked)]
+    for tier in (1, 2, 3):
+        if blocks := layout.summaries(tier):
+            tokens = sum(count_tokens(block.text) for block in blocks)
+            lines.append(f"Tier {tier}: {len(blocks)} blocks, {tokens:,} tokens.")
+    return "\n".join(lines)
 
 
 def _block(turn: Turn, block: Block, detailed: bool) -> str:
@@ -83,14 +84,16 @@ def _block(turn: Turn, block: Block, detailed: bool) -> str:
     return line
 
 
-def _messages(turn: Turn, layout: Layout, query: Query) -> str:
-    branch, sizes, rows = turn.branch, turn.view.sizes(), []
+def _messages(turn: Turn, layout: Layout, asked: StatusArguments) -> str:
+    branch = turn.branch
+    sizes = turn.view.sizes()
+    rows = []
     for unit in layout.units:
         protection = layout.protected.get(unit.start)
         for position in range(unit.start, unit.stop):
             message = branch.messages[position]
             names = tools_at(branch, position)
-            if query.tool and query.tool.lower() not in map(str.lower, names):
+            if asked.tool and asked.tool.lower() not in map(str.lower, names):
                 continue
             tokens = message.tokens if unit.kept else sizes.get(position, 0)
             text = (
@@ -100,16 +103,18 @@ def _messages(turn: Turn, layout: Layout, query: Query) -> str:
             )
             time = branch.entries[position].time
             rows.append(_Row(text, tokens, position, time, " ".join(names)))
-    return f"Uncompressed messages:\n{_table(rows, query)}"
+    return f"Uncompressed messages:\n{_table(rows, asked)}"
 
 
-def _table(rows: list[_Row], query: Query) -> str:
-    if query.sort == "size":
+def _table(rows: list[_Row], asked: StatusArguments) -> str:
+    if asked.sort == "size":
         rows.sort(key=lambda row: -row.tokens)
-    elif query.sort == "tool":
+    elif asked.sort == "tool":
         rows.sort(key=lambda row: (row.tool, -row.tokens))
-    elif query.sort == "age":
+    elif asked.sort == "age":
         rows.sort(key=lambda row: (row.time, row.position))
-    limit = min(query.limit, MOST_LISTED)
-    more = [f"({len(rows) - limit} more are not listed.)"] if len(rows) > limit else []
-    return "\n".join([*(f"- {row.text}" for row in rows[:limit]), *more]) or "- none"
+    limit = min(asked.limit, MOST_LISTED)
+    lines = [f"- {row.text}" for row in rows[:limit]]
+    if len(rows) > limit:
+        lines.append(f"({len(rows) - limit} more are not listed.)")
+    return "\n".join(lines) or "- none"

@@ -1,4 +1,8 @@
-"""After a long pause, an unrelated request starts a new generation."""
+"""After a long pause, an unrelated request starts a new generation.
+
+A judge model gives the probability that the request is related to the earlier ones. Any doubt or
+failure leaves the context as it is, and each request is judged only once.
+"""
 
 import re
 from contextlib import suppress
@@ -14,12 +18,13 @@ from foldline.engines.core.steps import Answer, Ask, Steps, ask
 from foldline.engines.core.turn import Turn
 from foldline.engines.reduction.summary import consult, spoken
 
-JUDGE, HANDOFF = (
-    files(__package__).joinpath(name).read_text("utf-8") for name in ("judge.txt", "handoff.txt")
-)
+JUDGE = files(__package__).joinpath("judge.txt").read_text("utf-8")
+HANDOFF = files(__package__).joinpath("handoff.txt").read_text("utf-8")
 GATE = "continuity.gate"
 NUMBER = re.compile(r"-?(?:\d+\.?\d*|\.\d+)%?")
-EARLIER_INPUTS, JUDGED_CHARACTERS, QUOTED_CHARACTERS = 5, 2000, 4000
+EARLIER_INPUTS = 5
+JUDGED_CHARACTERS = 2000
+QUOTED_CHARACTERS = 4000
 
 
 class Verdict(Struct, frozen=True):
@@ -53,21 +58,26 @@ def gate(turn: Turn, options: ContinuityOptions) -> Steps[None]:
 
 def _input_after_gap(turn: Turn, seconds: float) -> int | None:
     """Where the user's new input starts, if it follows a final reply by this long."""
-    messages, start = turn.branch.messages, len(turn.branch)
+    messages = turn.branch.messages
+    start = len(messages)
     while start and messages[start - 1].role in ("user", "system"):
         start -= 1
     if not 0 < start < len(messages):
         return None
     reply = messages[start - 1]
     final = reply.role == "assistant" and not reply.calls
-    return start if final and turn.now - turn.branch.entries[start - 1].time >= seconds else None
+    pause = turn.now - turn.branch.entries[start - 1].time
+    return start if final and pause >= seconds else None
 
 
 def _verdict(answer: Answer, options: ContinuityOptions) -> Verdict:
     if answer.error or answer.truncated:
         return Verdict("failed")
     numbers = NUMBER.findall(spoken(answer))
-    if len(numbers) != 1 or "%" in numbers[0] or not 0 <= (probability := float(numbers[0])) <= 1:
+    if len(numbers) != 1 or "%" in numbers[0]:
+        return Verdict("malformed")
+    probability = float(numbers[0])
+    if not 0 <= probability <= 1:
         return Verdict("malformed")
     if probability <= options.gate_unrelated:
         return Verdict("unrelated", probability)

@@ -1,4 +1,10 @@
-"""Generations and checkpoints, read from a branch's notes, and the one rule for returning."""
+"""Generations and checkpoints, read from a branch's states, and the one rule for returning.
+
+A rollover ends one generation and begins the next. Its parent is the generation before or, for a
+return to a checkpoint, the one in which that checkpoint was marked. The *lineage* is the current
+generation and its ancestors. What a return went back over is *archived*: it can be searched and
+read, but not returned to.
+"""
 
 from bisect import bisect_right
 from functools import cached_property
@@ -12,7 +18,8 @@ from foldline.engines.core.records import EngineState
 from foldline.engines.core.turn import Turn
 from foldline.engines.core.view import View
 
-MARK, ROLLOVER = "continuity.checkpoint", "continuity.rollover"
+MARK = "continuity.checkpoint"
+ROLLOVER = "continuity.rollover"
 Trigger = Literal["model", "pressure"]
 Standing = Literal["current", "prior", "archived"]
 
@@ -61,7 +68,8 @@ class Checkpoint(Struct, frozen=True):
 
 class Lineage:
     def __init__(self, turn: Turn, options: ContinuityOptions) -> None:
-        self._turn, self._options = turn, options
+        self._turn = turn
+        self._options = options
         self._views: dict[int, tuple[int, View]] = {}
         rollovers = list(turn.states(ROLLOVER, Rollover))[::-1]
         self.current = len(rollovers) + 1
@@ -69,21 +77,21 @@ class Lineage:
         self._left = {self.current: len(turn.branch)}
         number = self.current
         while number > 1:
-            step = rollovers[number - 2][1]
+            _, step = rollovers[number - 2]  # the first rollover began generation 2
             number = step.parent
             self._left[number] = len(turn.branch) if step.inherited is None else step.inherited
         began = turn.branch.entries[0].time if turn.branch.entries else turn.now
         self.generations = [Generation(1, 0, began, self._standing(1), None)]
-        for number, (note, step) in enumerate(rollovers, 2):
+        for number, (state, step) in enumerate(rollovers, 2):
             start = turn.log.blocks[step.handoff].stop
             self.generations.append(
-                Generation(number, start, note.time, self._standing(number), step)
+                Generation(number, start, state.time, self._standing(number), step)
             )
 
     @cached_property
     def checkpoints(self) -> list[Checkpoint]:
         """Newest first."""
-        found = (self._checkpoint(note, mark) for note, mark in self._turn.states(MARK, Mark))
+        found = (self._checkpoint(state, mark) for state, mark in self._turn.states(MARK, Mark))
         return [checkpoint for checkpoint in found if checkpoint]
 
     def generation_at(self, position: int) -> int:
@@ -96,7 +104,8 @@ class Lineage:
     def view_of(self, plan: int, stop: int) -> View:
         """The branch under an earlier plan, at least as far as `stop`."""
         if plan not in self._views or self._views[plan][0] < stop:
-            log, whole = self._turn.log, self._turn.branch
+            log = self._turn.log
+            whole = self._turn.branch
             branch = Branch(whole.entries[:stop], whole.messages[:stop], whole.totals[: stop + 1])
             chosen = log.plans[plan - 1] if plan else None
             self._views[plan] = stop, self._turn.viewer.view(log, branch, chosen)
@@ -104,8 +113,12 @@ class Lineage:
 
     def anchor(self, position: int) -> Checkpoint | None:
         """The nearest checkpoint that can be returned to and has this message in its view."""
-        later = (c for c in reversed(self.checkpoints) if c.restorable and position < c.stop)
-        return next((c for c in later if not self.view_of(c.plan, c.stop).cover(position)), None)
+        for checkpoint in reversed(self.checkpoints):
+            if not checkpoint.restorable or checkpoint.stop <= position:
+                continue
+            if not self.view_of(checkpoint.plan, checkpoint.stop).cover(position):
+                return checkpoint
+        return None
 
     def whereabouts(self, position: int) -> str:
         anchor = self.anchor(position)
@@ -118,12 +131,12 @@ class Lineage:
             return "current"
         return "prior" if number in self._left else "archived"
 
-    def _checkpoint(self, note: EngineState, mark: Mark) -> Checkpoint | None:
+    def _checkpoint(self, state: EngineState, mark: Mark) -> Checkpoint | None:
         turn = self._turn
-        stop = turn.log.entries[note.at].position + 1
+        stop = turn.log.entries[state.at].position + 1
         if mark.mixed:
             if stop == len(turn.branch):
-                return None
+                return None  # the client has not answered those calls yet
             stop = turn.branch.unit_stop(stop)
         retained = discarded = None
         reason = self._out_of_reach(mark, stop)
@@ -132,15 +145,24 @@ class Lineage:
         if not reason:
             sent = sum(size for at, size in view.sizes().items() if at < stop)
             retained = turn.terms.gauge.tokens(turn.head_tokens + sent)
-            discarded = max(turn.tokens - retained * (mark.generation == self.current), 0)
+            discarded = turn.tokens
+            if mark.generation == self.current:
+                discarded = max(turn.tokens - retained, 0)
             if retained >= self._options.limits(turn.terms.window).handoff_at:
                 reason = "what it retains would already be due for compaction"
             elif not discarded:
                 reason = "returning would not make the context smaller"
         return Checkpoint(
-            mark.ref, mark.name, mark.generation, note.time, stop, mark.plan, retained, discarded,
-            reason,
-        )  # fmt: skip
+            ref=mark.ref,
+            name=mark.name,
+            generation=mark.generation,
+            time=state.time,
+            stop=stop,
+            plan=mark.plan,
+            retained_tokens=retained,
+            discarded_tokens=discarded,
+            reason=reason,
+        )
 
     def _out_of_reach(self, mark: Mark, stop: int) -> str:
         if stop == len(self._turn.branch):

@@ -12,6 +12,7 @@ from foldline.engines.reduction.truncation import prunable, prune
 NOTICE = files(__package__).joinpath("notice.txt").read_text("utf-8").strip()
 NOTIFIED = "continuity.notified"
 REASON = "hard limit"
+SUMMARY_TRIES = 2
 PRUNING_SUFFICES = 0.6  # of `handoffAt`
 
 
@@ -42,7 +43,7 @@ def reduce(turn: Turn, options: ContinuityOptions, limits: Limits) -> Steps[None
         return
     if resting(turn):
         return
-    for _ in range(2):
+    for _ in range(SUMMARY_TRIES):
         if head := compactible(turn, 0):
             yield from compact_by_model(turn, head, REASON)
         if turn.tokens >= limits.hard_limit:

@@ -58,8 +58,9 @@ def checkpoint(turn: Turn, name: str) -> Mark:
     # A retried reply has new call ids, and providers repeat old ones, so the place names it.
     seed = f"{turn.session}\0{name}".encode() + turn.branch.tip.chain
     ref = "cp-" + fingerprint(seed)[:5].hex()
-    if known := next((mark for _, mark in turn.states(MARK, Mark) if mark.ref == ref), None):
-        return known
+    for _, known in turn.states(MARK, Mark):
+        if known.ref == ref:
+            return known
     mark = Mark(
         ref, excerpt(name, 120), current_generation(turn), turn.view.plan_number, turn.mixed
     )
@@ -79,7 +80,8 @@ def roll_over(
     start = target.stop if target else 0
     text = _text(turn, asked, trigger, lineage.current, target, stop)
     # No later rewrite shortens a handoff, so one that filled the window would end the session.
-    size, most = count_tokens(text), int((turn.terms.window - turn.head_tokens) * MAX_SHARE)
+    size = count_tokens(text)
+    most = int((turn.terms.window - turn.head_tokens) * MAX_SHARE)
     if size > most:
         raise ToolError(
             f"the handoff takes {size:,} tokens with its header and files, and this window allows "
@@ -96,9 +98,11 @@ def roll_over(
     cover = turn.cover(block, spared(turn, [range(start, stop)]))
     if target:
         earlier = lineage.view_of(target.plan, target.stop)
-        covers, trims = (*earlier.covers, cover), earlier.plan.trims if earlier.plan else ()
-        number, at = len(turn.log.plans) + 1, turn.branch.tip.number
-        turn.log.add(Plan(number, at, covers, trims, "return", turn.now))
+        # `turn.rewrite` would keep the trims now in force, where a return needs the earlier ones.
+        covers = (*earlier.covers, cover)
+        trims = earlier.plan.trims if earlier.plan else ()
+        number = len(turn.log.plans) + 1
+        turn.log.add(Plan(number, turn.branch.tip.number, covers, trims, "return", turn.now))
         rollover = Rollover(target.generation, block.number, trigger, target.ref, start)
     else:
         turn.rewrite("rollover", [cover])
@@ -111,9 +115,9 @@ def _target(turn: Turn, lineage: Lineage, ref: str) -> Checkpoint:
     found = next((c for c in lineage.checkpoints if c.ref == ref.lower()), None)
     if found and found.restorable:
         return found
-    cause = (
-        f"cannot be returned to: {found.reason}" if found else "is no checkpoint of this history"
-    )
+    cause = "is no checkpoint of this history"
+    if found:
+        cause = f"cannot be returned to: {found.reason}"
     choices = [f'{c.ref} "{c.name}"' for c in lineage.checkpoints if c.restorable][:8]
     raise ToolError(
         f'"{excerpt(ref)}" {cause}. Restorable: {", ".join(choices) or "none"}. '
@@ -129,17 +133,21 @@ def _text(
     target: Checkpoint | None,
     stop: int,
 ) -> str:
-    start, asked_at = target.stop if target else 0, request(turn.branch)
+    start = target.stop if target else 0
     span = turn.branch.span(start, stop)
     lines = [
         f"You are the same agent, now in generation {previous + 1}: the rollover is done. You "
         f"wrote this handoff (b{turn.next_block}) in generation {previous}, and it stands for "
         f"{span}. It is history, not a new request. Trigger: {trigger}.",
-        *([f'Returned to checkpoint {target.ref} "{target.name}".'] if target else ()),
-        *(f"Related file: {file.path} ({file.reason})" for file in asked.related_files),
-        "No file, commit, job or remote call was undone. Check their state before relying on it.",
     ]
-    if start < asked_at.stop < stop:
+    if target:
+        lines.append(f'Returned to checkpoint {target.ref} "{target.name}".')
+    for file in asked.related_files:
+        lines.append(f"Related file: {file.path} ({file.reason})")
+    lines.append(
+        "No file, commit, job or remote call was undone. Check their state before relying on it."
+    )
+    if start < request(turn.branch).stop < stop:
         lines.append(
             "The request repeated after this handoff is already under way: go on from the "
             "handoff, and redo nothing."

@@ -10,7 +10,8 @@ from foldline.engines.core.turn import Turn
 from foldline.engines.reduction.compaction import compactible
 
 USUAL = ContinuityOptions()
-LISTED, MOST_LISTED = 12, 24
+LISTED = 12
+MOST_LISTED = 24
 
 
 class ContinuityStatus(Struct, frozen=True):
@@ -33,7 +34,8 @@ def budgets(turn: Turn, options: ContinuityOptions) -> str:
 
 def reclaimable(turn: Turn, options: ContinuityOptions) -> str:
     head = compactible(turn, options.limits(turn.terms.window).tail_tokens)
-    tokens, tail = (head.tokens, head.tail_tokens) if head else (0, turn.view.tokens)
+    tokens = head.tokens if head else 0
+    tail = head.tail_tokens if head else turn.view.tokens
     return f"compactibleTokens {tokens:,}; retainedTailTokens {tail:,}."
 
 
@@ -48,11 +50,11 @@ def anchors(turn: Turn, options: ContinuityOptions, limit: int = LISTED) -> str:
         if reason:
             lines.append(f"- {', '.join(map(_label, alike))}: not restorable, since {reason}")
             continue
-        lines += (
-            f"- {_label(c)}: restorable; retains {c.retained_tokens:,} tokens, "
-            f"discards {c.discarded_tokens:,}"
-            for c in alike
-        )
+        for checkpoint in alike:
+            lines.append(
+                f"- {_label(checkpoint)}: restorable; retains {checkpoint.retained_tokens:,} "
+                f"tokens, discards {checkpoint.discarded_tokens:,}"
+            )
     if older := len(lineage.checkpoints) - len(shown):
         lines.append(f"{older} older checkpoints are not listed.")
     return "\n".join(lines)

@@ -28,8 +28,6 @@ class Arguments(BaseModel):
         alias_generator=to_camel, populate_by_name=True, str_strip_whitespace=True, frozen=True
     )
     example: ClassVar[str] = "{}"
-    # Only where no field changes the meaning of the others: a cut may have taken that field.
-    survives_a_cut: ClassVar[bool] = False
 
     @model_validator(mode="before")
     @classmethod
@@ -44,7 +42,9 @@ A = TypeVar("A", bound=Arguments)
 
 def parse(shape: type[A], text: str) -> A:
     try:
-        value = decoded(text.strip() or "{}", shape.survives_a_cut)
+        value = from_json(text.strip() or "{}")
+        if isinstance(value, str):  # models now and then encode a value twice
+            value = from_json(value)
         return shape.model_validate(value)
     except ValidationError as error:
         problem = problems(error)
@@ -53,17 +53,13 @@ def parse(shape: type[A], text: str) -> A:
     raise ToolError(f"{problem}. Expected {shape.example}")
 
 
-def decoded(text: str, partial: bool) -> Any:
-    """Models now and then encode a value twice."""
-    value = from_json(text, allow_partial=partial)
-    return from_json(value, allow_partial=partial) if isinstance(value, str) else value
-
-
 def problems(error: ValidationError) -> str:
-    return "; ".join(
-        f"{excerpt('.'.join(map(str, found['loc']))) or 'arguments'}: {found['msg']}"
-        for found in error.errors(include_url=False, include_input=False)[:3]
-    )
+    """The first few, each with the field that it is about."""
+    lines = []
+    for found in error.errors(include_url=False, include_input=False)[:3]:
+        field = excerpt(".".join(map(str, found["loc"])))
+        lines.append(f"{field or 'arguments'}: {found['msg']}")
+    return "; ".join(lines)
 
 
 def definitions(package: str) -> dict[str, Any]:

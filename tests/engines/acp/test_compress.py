@@ -87,6 +87,36 @@ def test_a_bad_or_overlapping_range_does_not_cancel_the_others(desk):
     assert "m6 to m13 overlaps" in result and "Not compressed: nonsense" in result
 
 
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "{A}{B}",
+        "{A},\n{B}",
+        "[{A}][{B}]",
+        '{"content": [{A}]}{"content": [{B}]}',
+        '{"content": [{A}]}, {B}]}',
+        '{"content": [{A}], "content": [{B}]}',
+        '{"content": [{A, B}]}',
+        '{"content": [{A}{B}]}',
+        '{"content": [{A}], B}',
+    ],
+)
+@pytest.mark.parametrize("encoded", [False, True])
+def test_ranges_written_back_to_back_both_apply(desk, spelling, encoded):
+    first = json.dumps({"startId": "m2", "endId": "m7", "summary": SUMMARY})[1:-1]
+    second = json.dumps({"startId": "m8", "endId": "m13", "summary": SUMMARY})[1:-1]
+    text = spelling.replace("A", first).replace("B", second)
+    result = desk.tool("compress", {"content": text} if encoded else text)
+    assert desk.covers == [(2, 7, 1), (8, 13, 2)]
+    assert "Not compressed" not in result
+
+
+@pytest.mark.parametrize("second", ['{"startId": "m8", "endId": "m13", "summ', "{startId: m8}"])
+def test_a_second_range_that_cannot_be_read_is_reported(desk, second):
+    assert "Not compressed: range 2" in desk.tool("compress", json.dumps(RANGE) + second)
+    assert len(desk.covers) == 1
+
+
 def test_ranges_that_meet_inside_a_pair_both_succeed(desk):
     desk.compress(2, 6, 7, 13)
     assert desk.covers == [(2, 7, 1), (8, 13, 2)]
