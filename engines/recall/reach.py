@@ -1,6 +1,6 @@
 """What a model's tools may read, where it lies, and why the view lacks it.
 
-A model reaches its own branch and the histories that it provably continues, never a sibling. A
+A model reaches its own branch and the histories that it continues, never a sibling. A
 ref grants nothing: each use is checked here again.
 """
 
@@ -42,7 +42,9 @@ class Reach:
             entry = self.log.entries.get(ref.number)
             return entry if entry and self.holds(entry) else None
         block = self.log.blocks.get(ref.number)
-        return block if block and self.holds(self.log.entries[block.read]) else None
+        if block is None or self.branch is None or block.read in self.continued:
+            return block
+        return block if self.log.on(self.branch, block.read) else None
 
     def name(self, item: Item, part: int = 0) -> str:
         ref = Ref("m" if isinstance(item, Entry) else "b", item.number, part)
@@ -62,7 +64,10 @@ class Reach:
 
 def scopes(turn: Turn) -> list[str]:
     keeper = generations(turn.terms.features)
-    return ["lineage", "sessions"] if keeper and keeper.searches_sessions else ["lineage"]
+    # Without a session header, the credential's other sessions may be other people's.
+    if keeper and keeper.searches_sessions and turn.log.named:
+        return ["lineage", "sessions"]
+    return ["lineage"]
 
 
 def resolve(turn: Turn, text: str) -> Steps[tuple[Reach, Ref, Ref | None]]:
