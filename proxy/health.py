@@ -24,6 +24,7 @@ class Health:
         self.bypasses: Counter[str] = Counter()  # bodies that could not be read, by reason
         self.fault_counts: Counter[str] = Counter()
         self.faults: deque[Fault] = deque(maxlen=20)
+        self.watchers: list[Callable[[str, Report], None]] = []  # told of each session's reports
         self._clock = clock
 
     def fault(self, kind: str, cause: str, error: BaseException | None = None) -> None:
@@ -43,6 +44,8 @@ class Health:
 
     def report(self, session: str, report: Report) -> None:
         self.totals.add(report)
+        for watcher in self.watchers:
+            watcher(session, report)
         if report.miss:
             self.misses[report.miss.partition(" ")[0]] += 1
         if report.kind != "role":

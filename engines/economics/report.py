@@ -30,6 +30,7 @@ class Report(Struct, omit_defaults=True):
     bypass: str = ""  # the reason, if the request went through untouched
     fault: str = ""
     gauge: tuple[int, int] = (0, 0)  # estimated and reported tokens, for whoever serves next
+    window: int = 0  # the model's, less room for the reply, if it is known
     miss_cost: float = 0.0  # what the miss added to `cost`
     agent: str = ""  # the product that the User-Agent header names
     parent: str = ""  # for a sub-agent, the client's name for the session that started it

@@ -7,6 +7,7 @@ import aiohttp
 from aiohttp import web
 
 from foldline.proxy.errors import ProxyError
+from foldline.proxy.http import residency
 from foldline.proxy.http.downstream import Downstream
 from foldline.proxy.http.routes import error_wire
 from foldline.proxy.http.transport import HttpTransport
@@ -39,6 +40,7 @@ class Relay:
             if request.headers.get("Upgrade", "").lower() == "websocket":
                 raise ProxyError(426, "no_websocket", "foldline has no WebSocket. Use HTTP.")
             route = self._services.routes.resolve(request.raw_path, anthropic)
+            residency.check(route, request.headers)
             destination = Destination(route, end_to_end(request.headers))
             opened = await self._open(request, destination)
             if isinstance(opened, AgentRequest):

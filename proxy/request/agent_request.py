@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from foldline.engines.core.matching import follow, match
+from foldline.engines.core.matching import log_reply, rematch
 from foldline.engines.core.message import Message, Part
 from foldline.engines.core.records import Entry, Exchange, PartialExchange
 from foldline.engines.core.steps import Steps
@@ -132,10 +132,11 @@ class AgentRequest:
             if self._received and not self.inbound.body.envelope.bypass:
                 async with self.session.lock:
                     self._remember_reply(self._received)
-            if self._runs_engines and not self.turn.side:
-                self.turn.rounds = []
-                self.turn.mixed = False
-                await start_jobs(self._host(background=True), self.turn, self._cache)
+            turn = self.turn
+            if self._runs_engines and not turn.side and turn.log.lasting(turn.branch):
+                turn.rounds = []
+                turn.mixed = False
+                await start_jobs(self._host(background=True), turn, self._cache)
         await self._recount()
 
     def outgoing(self, last_round: bool = False) -> Outgoing:
@@ -319,7 +320,7 @@ class AgentRequest:
         """Find the branch again, if records have been taken back since it was matched."""
         turn = self.turn
         if self._cache.epoch != self.session.epoch and not turn.side:
-            turn.branch = match(turn.log, turn.branch.messages, turn.now)
+            turn.branch = rematch(turn.log, turn.branch, turn.now)
             turn.memo.clear()
             self._cache.branch = turn.branch
             self._cache.epoch = self.session.epoch
@@ -331,8 +332,7 @@ class AgentRequest:
         )
 
     def _log_reply(self, received: list[Message]) -> list[Entry]:
-        now = self._services.clock()
-        return follow(self.turn.log, self.turn.branch.tip, received, now, relayed=True)
+        return log_reply(self.turn.log, self.turn.branch.tip, received, self._services.clock())
 
     def _remember_reply(self, received: list[Message]) -> None:
         self._rematch()

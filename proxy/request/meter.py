@@ -61,6 +61,7 @@ class Meter:
             rewrite=rewrite,
             bypass=bypass,
             fault=fault,
+            window=turn.terms.window if turn.terms.window_known else 0,
             gauge=(gauge.estimated, gauge.reported),
         )
         if not billed:

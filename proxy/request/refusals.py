@@ -20,8 +20,6 @@ MAX_REMEDIES = 6
 MAX_RETRIES = 2
 LONGEST_PAUSE = 60  # seconds; a client that is asked to wait longer had better know
 UNSTATED_SHARE = 0.7  # of a refused prompt, when the error names no limit
-# A refusal costs nothing and estimates err, so a history this far over the window is still tried.
-BENEFIT_OF_DOUBT = 1.5
 # These say nothing against the body: a bad key, no credit, a slow upload, a rate limit.
 NOT_ABOUT_THE_BODY = (401, 402, 408, 429)
 
@@ -89,11 +87,15 @@ class Refusals:
         return outgoing.body not in self._bodies
 
     def forms_after(self, form: Form, turn: Turn) -> list[Form]:
-        """The plainer forms, in the order in which to try them."""
+        """The plainer forms, in the order in which to try them.
+
+        Even a history that seems too long is tried in the end. A refusal costs nothing, and a
+        client that hears of an overflow can compact.
+        """
         forms = [Form.PLAIN_VIEW] if form is Form.VIEW else []
-        if _history_fits(turn, BENEFIT_OF_DOUBT) or not turn.terms.window_known:
-            forms.append(Form.OWN)
-        return [*forms, Form.BARE_VIEW]
+        if _history_may_fit(turn):
+            return [*forms, Form.OWN, Form.BARE_VIEW]
+        return [*forms, Form.BARE_VIEW, Form.OWN]
 
     def _may_be_template(self, failure: Failure) -> bool:
         """Local servers answer 500 when a chat template objects. Elsewhere it means an outage."""
@@ -103,18 +105,19 @@ class Refusals:
 def first_form(turn: Turn, inbound: Inbound, learned: Learned) -> Form:
     """A model that cannot look anything up gets the whole history, if that fits."""
     form = Form.OWN if inbound.is_blind else Form(learned.value("needs a plainer view"))
-    if form is Form.OWN and turn.terms.window_known and not _history_fits(turn):
+    if form is Form.OWN and not _history_may_fit(turn):
         return Form.BARE_VIEW
     return form
 
 
 def suppose_form(form: Form, failure: Failure, learned: Learned) -> None:
-    evidence = f"It refused a view with status {failure.status}, and took {DESCRIPTIONS[form]}."
+    evidence = f"It refused a view with status {failure.status}, so it got {DESCRIPTIONS[form]}."
     learned.suppose("needs a plainer view", "session", evidence, form)
 
 
-def _history_fits(turn: Turn, share: float = 1) -> bool:
-    return turn.terms.gauge.tokens(history_estimate(turn)) <= turn.terms.window * share
+def _history_may_fit(turn: Turn) -> bool:
+    terms = turn.terms
+    return not terms.window_known or terms.gauge.tokens(history_estimate(turn)) <= terms.window
 
 
 def choose_remedy(
