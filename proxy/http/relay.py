@@ -15,6 +15,7 @@ from foldline.proxy.request import clients
 from foldline.proxy.request.agent_request import CLIENT_GONE, AgentRequest
 from foldline.proxy.request.inbound import Inbound
 from foldline.proxy.services import Services, off_loop
+from foldline.proxy.sessions.session import Caller
 from foldline.proxy.upstream.client import end_to_end
 from foldline.proxy.upstream.destination import Destination
 from foldline.proxy.upstream.models import discover
@@ -126,7 +127,7 @@ class Relay:
             engines = self._engines
         window = clients.chosen_window(headers)
         owner = services.access.owner(request)
-        caller = (owner, wire.name, clients.session_name(headers))
+        caller = Caller(owner, wire.name, clients.session_name(headers))
         previous = services.sessions.previous(caller, data)
         body, heavy = await self._split(wire, data, previous.body if previous else None)
 

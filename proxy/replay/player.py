@@ -133,7 +133,7 @@ class Player:
             body=cue.body,
             lineup=services.suite.lineup(ENGINES, envelope.tool_names),
             model=model,
-            previous=session.threads[-1] if session.threads else None,
+            previous=session.caches[-1] if session.caches else None,
             window=window,
         )
         provider.expect(cue, envelope.cache_seconds or model.cache_seconds)

@@ -517,7 +517,7 @@ class AgentRequest:
             return
         counted = await off_loop(partial(tokenizer.count, outgoing.messages))
         counts = Counts(Gauge(outgoing.estimate, self.turn.head_tokens + counted))
-        for later in self.session.threads:
+        for later in self.session.caches:
             if later.viewer is self._cache.viewer:
                 later.counts = counts
 

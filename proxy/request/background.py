@@ -77,7 +77,7 @@ class _Job:
             if asked is not None:
                 with suppress(StoreError):
                     await session.sync()
-            elif self._cache not in session.threads:
+            elif self._cache not in session.caches:
                 return None  # the agent has gone on, so the work starts after its newer turn
             if not self._still_logged():
                 return None

@@ -83,7 +83,7 @@ class Host:
 
     async def _find(self, request: Find) -> list[Hit]:
         here, search = self.session.id, partial(self.services.store.search, request.query)
-        if not request.wide:
+        if not (request.wide and self.session.log.named):
             return await search(request.limit, session=here, accept=request.accept)
         return await search(
             request.limit,
@@ -95,6 +95,8 @@ class Host:
         """The session, if it is this one or belongs to the caller's credential."""
         if id in (None, self.session.id):
             return self.session
+        if not self.session.log.named:
+            return None  # the key may serve other people
         listing = await self.services.store.listing(id or "")
         if listing is None or listing.identity.owner != self.inbound.owner:
             return None

@@ -25,7 +25,7 @@ async def test_the_clients_own_request_is_sent_and_remembered(start_proxy, upstr
     agent = proxy.agent(protocol)
     await agent.work(5)
     assert len(refused(upstream)) == 1
-    assert upstream.requests[-1].history[0] == agent.history[0]
+    assert upstream.requests[-1].system == agent.system
     assert proxy.server.health.fault_counts == {"view": 1}
     (lesson,) = proxy.server.lessons.in_force()
     assert "status 400" in lesson.evidence and "own request" in lesson.evidence
