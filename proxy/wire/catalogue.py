@@ -1,4 +1,6 @@
-"""What servers say of their models."""
+"""What servers say of their models, and what a model's name tells."""
+
+import re
 
 from foldline.proxy.config import MIN_WINDOW, ModelOptions
 from foldline.proxy.wire.values import Json, mapping, number, objects
@@ -16,6 +18,19 @@ PRICES = {
     "cache_write": "input_cache_write",
     "output": "completion",
 }
+VERSIONED = re.compile(
+    r"(?P<family>claude-(?:opus|sonnet|haiku|fable|mythos)|gpt)"
+    r"-(?P<major>\d)(?:[-.](?P<minor>\d{1,2}))?(?![\d.@])"
+)
+INLINE_TOOLS_SINCE = {
+    "claude-opus": (4, 8),
+    "claude-sonnet": (5, 5),
+    "claude-haiku": (5, 5),
+    "claude-fable": (5, 0),
+    "claude-mythos": (5, 0),
+    "gpt": (5, 6),
+}
+MISTRAL = re.compile(r"(?:mi|mini|magi|dev|code)stral|(?:mi|pi|vo)xtral", re.IGNORECASE)
 
 
 def listed(reply: object, model: str) -> ModelOptions:
@@ -50,3 +65,25 @@ def _prices(pricing: Json) -> dict[str, float]:
     except (TypeError, ValueError):
         return {}
     return {name: price for name, price in prices.items() if price > 0 and prices["input"] > 0}
+
+
+def needs_marks(model: str) -> bool:
+    """Whether the model caches only what is marked, under whatever name a gateway gives it."""
+    return "claude" in model.lower()
+
+
+def takes_tools_inline(model: str) -> bool:
+    """Whether tools can be defined inside the conversation.
+
+    Only the vendors' own names count. A name such as `anthropic/claude-opus-5` is a gateway's or a
+    cloud's, and those are not known to pass such a definition on.
+    """
+    found = VERSIONED.match(model)
+    if found is None:
+        return False
+    version = (int(found["major"]), int(found["minor"] or 0))
+    return version >= INLINE_TOOLS_SINCE[found["family"]]
+
+
+def refuses_user_after_tool(model: str) -> bool:
+    return MISTRAL.search(model) is not None

@@ -19,6 +19,7 @@ Kind = Literal[
     "binding",  # the request to drop such reasoning is unknown
     "filter",  # a content filter objects
     "usage",  # the request for usage is unknown
+    "order",  # a user message may not follow a tool's
     "other",
 ]
 
@@ -65,6 +66,15 @@ TELLING = _any_of(*(kind.pattern for kind in (OVERFLOW, BYTES, SIGNATURE, FILTER
 NO_KEY = r"""(?!["']: ?[{t])"""
 BINDING = re.compile(rf"block_binding{NO_KEY}|thinking-binding-controls")
 USAGE = re.compile(rf"(?:stream_options|include_usage){NO_KEY}")
+ORDER = re.compile(r"role 'user' after role 'tool'")
+# After an overflow and too many bytes, the first of these that an error matches is its kind.
+OTHER_KINDS: dict[Kind, re.Pattern[str]] = {
+    "signature": SIGNATURE,
+    "binding": BINDING,
+    "filter": FILTER,
+    "order": ORDER,
+    "usage": USAGE,
+}
 
 WINDOW = _any_of(
     r"(?:context|prompt|input) (?:length|size) (?:is|of) N",
@@ -119,14 +129,9 @@ def diagnose(failure: Failure, sent: bytes = b"") -> Diagnosis:
         return Diagnosis("overflow", window, _number(PROMPT, text), _number(OUTPUT, text))
     if failure.status == 413 or BYTES.search(text):
         return Diagnosis("bytes")
-    if SIGNATURE.search(text):
-        return Diagnosis("signature")
-    if BINDING.search(text):
-        return Diagnosis("binding")
-    if FILTER.search(text):
-        return Diagnosis("filter")
-    if USAGE.search(text):
-        return Diagnosis("usage")
+    for kind, pattern in OTHER_KINDS.items():
+        if pattern.search(text):
+            return Diagnosis(kind)
     if not failure.body and len(sent) >= SMALLEST_OVERFLOW_BYTES:
         return Diagnosis("overflow")  # Cerebras says no more than this
     return Diagnosis("other")

@@ -14,10 +14,44 @@ from foldline.engines.economics.prices import Usage
 from foldline.proxy.wire.sse import KEEP_ALIVE, Event, Framer, Framing
 
 Fields = Mapping[str, bytes]  # a body's values, less the history, as the client spelled them
+Written = dict[tuple[bytes, ...], bytes]  # messages made of others, by the ones they are made of
 
 
 class Unreadable(FoldlineError):
     """Valid JSON that is not what the protocol describes. The upstream may still take it."""
+
+
+class Additions(Struct, frozen=True, gc=False):
+    """How an outgoing request differs from the client's, beside its history."""
+
+    tools: tuple[Offer, ...] = ()
+    guidance: str = ""  # goes at the end of the system prompt
+    last_round: bool = False  # no tool may be called
+    usage: bool = False  # ask for usage
+    loose_signatures: bool = False  # ask the upstream to drop reasoning that a rewrite has unbound
+    role: bool = False  # a role call: free text, whatever format or tool the client forces
+    bare: bool = False  # a role call without the client's tools and system prompt
+    model: str = ""  # a role call on another model, without the client's model-specific settings
+    inline: bool = False  # tools and guidance go inside the conversation, after the cached head
+    marks: bool = False  # set cache marks, where the client has set none
+    bridges: bool = False  # let no user message follow a tool's directly
+
+    @property
+    def goes_inline(self) -> bool:
+        """Another model may not take tools inline, and has no cached head to keep."""
+        return self.inline and bool(self.tools) and not self.model
+
+
+class HeadMarks(NamedTuple):
+    """The lifetimes, in seconds, of the cache marks that are outside the history."""
+
+    tools: tuple[int, ...] = ()
+    system: tuple[int, ...] = ()
+    automatic: tuple[int, ...] = ()  # the top-level mark, which stands on the last block
+
+    @property
+    def lifetimes(self) -> tuple[int, ...]:
+        return self.tools + self.system + self.automatic
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,23 +69,18 @@ class Envelope:
     output_tokens: int  # requested, where they count against the window
     # The model could call a tool of ours: there are tools, and the choice among them is its own.
     can_call_tools: bool = False
+    takes_tools_inline: bool = False  # so tools can join without breaking the cached head
+    structured: bool = False  # the reply's text must be one value in a given format
     lacks_usage: bool = False  # the reply will report none unless the proxy asks
     cache_seconds: float | None = None  # the cache's lifetime, if the request says; 0 for no cache
     cache_write: float = 0  # the price of a write for that lifetime, if it has one of its own
     bypass: str = ""  # why the history cannot be rewritten, if it cannot
-
-
-class Additions(Struct, frozen=True, gc=False):
-    """How an outgoing request differs from the client's, beside its history."""
-
-    tools: tuple[Offer, ...] = ()
-    guidance: str = ""  # goes at the end of the system prompt
-    last_round: bool = False  # no tool may be called
-    usage: bool = False  # ask for usage
-    loose_signatures: bool = False  # ask the upstream to drop reasoning that a rewrite has unbound
-    role: bool = False  # a role call: free text, whatever format or tool the client forces
-    bare: bool = False  # a role call without the client's tools and system prompt
-    model: str = ""  # a role call on another model, without the client's model-specific settings
+    needs_marks: bool = False  # the model caches only what is marked
+    marks: HeadMarks = HeadMarks()  # noqa: RUF009 (it is immutable)
+    # The rest is what `dress` leaves for `arrange`.
+    added: Additions = Additions()  # noqa: RUF009
+    inline: Sequence[Message] = ()  # the tools and guidance that go inside the conversation
+    written: Written = field(default_factory=dict, init=False, compare=False)
 
 
 class Failure(NamedTuple):

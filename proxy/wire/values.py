@@ -92,6 +92,11 @@ def chooses_freely(fields: Fields) -> bool:
     return choice in (None, "auto", "required", "any")
 
 
+def is_structured(format: object) -> bool:
+    """Whether a request's output format is anything but free text."""
+    return mapping(format).get("type") not in (None, "text")
+
+
 def openai_error(status: int, message: str, code: str) -> bytes:
     kind = "invalid_request_error" if status < 500 else "server_error"
     return orjson.dumps({"error": {"message": message, "type": kind, "param": None, "code": code}})

@@ -42,6 +42,7 @@ class _Draft:
 
     texts: dict[str, list[str]] = field(default_factory=dict)
     details: list[Json] = field(default_factory=list)
+    thinking: list[Json] = field(default_factory=list)
     calls: list[_Call] = field(default_factory=list)
     indexed: dict[object, _Call] = field(default_factory=dict)
     ending: list[tuple[Json | None, bytes]] = field(default_factory=list)
@@ -107,6 +108,8 @@ class ChatReply(Joiner):
                 draft.texts.setdefault(name, []).extend(pieces)
             elif name == "reasoning_details":
                 _add_details(draft.details, objects(value))
+            elif name == "thinking_blocks":
+                _add_thinking(draft.thinking, objects(value))
             if value and name not in ("role", "tool_calls"):
                 said = True
         if fragments := delta.get("tool_calls"):
@@ -197,6 +200,9 @@ class ChatReply(Joiner):
                 whole[name] = [item for value in values for item in as_items(value)]
             elif values:
                 whole[name] = "".join(map(string, values))
+        for name in ("reasoning_details", "thinking_blocks"):
+            if items := [item for one in self._messages for item in objects(one.get(name))]:
+                whole[name] = items
         calls = objects(whole.pop("tool_calls", None))
         shown = [c for c in calls if _name(c) not in self.hidden]
         return {**whole, "tool_calls": shown} if shown else whole
@@ -251,6 +257,8 @@ def _message(draft: _Draft) -> Json:
             message[name] = text
     if draft.details:
         message["reasoning_details"] = draft.details
+    if draft.thinking:
+        message["thinking_blocks"] = draft.thinking
     if draft.calls:
         message["tool_calls"] = [call.whole() for call in draft.calls]
     return message
@@ -266,3 +274,17 @@ def _add_details(details: list[Json], pieces: list[Json]) -> None:
         for key, value in piece.items():
             if value:
                 last[key] = string(last.get(key)) + value if key in ("text", "summary") else value
+
+
+def _add_thinking(blocks: list[Json], pieces: list[Json]) -> None:
+    """LiteLLM streams each of Claude's thinking blocks in pieces. The last is signed."""
+    for piece in pieces:
+        last = blocks[-1] if blocks else {}
+        is_open = last.get("type") == "thinking" and not last.get("signature")
+        if not is_open or piece.get("type") != "thinking":
+            blocks.append(dict(piece))
+            continue
+        so_far = string(last.get("thinking"))
+        text = string(piece.get("thinking"))
+        repeats = piece.get("signature") and text == so_far  # the signed piece may hold it all
+        last.update(piece, thinking=so_far if repeats else so_far + text)

@@ -4,9 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from foldline.engines.core.engine import Offer
 from foldline.engines.core.message import Message, Part, Role, count_tokens
+from foldline.proxy.wire import catalogue
+from foldline.proxy.wire.caching import lifetimes, marks
+from foldline.proxy.wire.caching.spelling import field_marked_at_end
 from foldline.proxy.wire.content import (
-    MARK,
     edited,
     edited_result,
     items_of,
@@ -15,7 +18,7 @@ from foldline.proxy.wire.content import (
     result_parts,
     text_item,
 )
-from foldline.proxy.wire.messages import marks
+from foldline.proxy.wire.messages.order import after_first_turn, ordered
 from foldline.proxy.wire.messages.reply import ERROR_TYPES, THINKING, MessagesReply
 from foldline.proxy.wire.ordering import after_compaction
 from foldline.proxy.wire.protocol import Additions, Envelope, Fields, Reply, Unreadable, Wire
@@ -26,6 +29,7 @@ from foldline.proxy.wire.values import (
     dumps,
     extended,
     field_of,
+    is_structured,
     load_object,
     mapping,
     number,
@@ -35,7 +39,7 @@ from foldline.proxy.wire.values import (
 )
 
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
-LONG_WRITE = 2.0  # times the input price
+INLINE_BETA = "inline-tools-2026-09-15"
 TOOL_ROOM = 128  # no limit is documented
 ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 PINNED = (
@@ -72,26 +76,30 @@ class Messages(Wire):
         loaded = [tool for tool in tools if not tool.get("defer_loading")]
         prompt = field_of(fields, "system")
         system = [self._write({"role": "system", "content": prompt})] if prompt else []
+        model = string(field_of(fields, "model"))
+        config = mapping(field_of(fields, "output_config"))
         envelope = Envelope(
             fields=fields,
             leading=leading,
             system=[*system, *leading],
-            model=string(field_of(fields, "model")),
+            model=model,
             stream=field_of(fields, "stream") is True,
             tool_names=frozenset(string(tool.get("name")) for tool in tools),
             tool_tokens=count_tokens(string(loaded)) if loaded else 0,
             tool_room=TOOL_ROOM if tools else 0,
             can_call_tools=bool(tools) and chooses_freely(fields),
             output_tokens=number(field_of(fields, "max_tokens")),
+            # Without a loaded tool, the first one defined inline changes the head after all.
+            takes_tools_inline=bool(loaded) and catalogue.takes_tools_inline(model),
+            structured=is_structured(config.get("format") or field_of(fields, "output_format")),
             bypass=_bypass(fields),
+            needs_marks=catalogue.needs_marks(model),
+            marks=lifetimes.of_head(fields, leading),
         )
-        return _cached(envelope, min(marks.head_of(envelope).lifetimes, default=0))
+        return self.with_history(envelope, [])
 
     def with_history(self, envelope: Envelope, history: Sequence[Message]) -> Envelope:
-        if marks.head_of(envelope).lifetimes:
-            return envelope
-        lifetime = marks.longest_lifetime(history)
-        return envelope if lifetime == envelope.cache_seconds else _cached(envelope, lifetime)
+        return lifetimes.cached_for(envelope, lifetimes.asked_by_marks(envelope, history))
 
     def user(self, text: str) -> Message:
         return self._write({"role": "user", "content": text})
@@ -108,7 +116,8 @@ class Messages(Wire):
         content = value.get("content")
         if not isinstance(content, list):
             return self._write({**value, "content": edited(content, texts)})
-        blocks, first = [], 0
+        blocks = []
+        first = 0  # the index of the block's first part
         for block in content:
             if _kind(block) == "tool_result":
                 output = edited_result(block.get("content"), texts, first=first)
@@ -127,14 +136,18 @@ class Messages(Wire):
 
     def dress(self, envelope: Envelope, additions: Additions) -> Envelope:
         fields = dict(envelope.fields)
-        if additions.tools:
-            tools = [
-                {"name": name, "description": description, "input_schema": parameters}
-                for name, description, parameters in additions.tools
-            ]
-            fields["tools"] = extended(fields.get("tools"), tools)
-        if additions.guidance:
-            fields["system"] = _guided(envelope, additions.guidance)
+        leading = envelope.leading
+        inline = []
+        tools = [_defined(offer) for offer in additions.tools]
+        if additions.goes_inline:
+            inline = [self._write(_joining(tools, additions.guidance)).owned()]
+        else:
+            if tools:
+                fields["tools"] = extended(fields.get("tools"), tools)
+            if additions.guidance:
+                fields["system"] = _guided(fields.get("system", b""), additions.guidance)
+        if additions.guidance or additions.marks:
+            fields |= _head_with_a_mark(envelope, fields, additions)
         if additions.role:
             fields = _freed(fields, envelope.output_tokens)
         if additions.last_round:
@@ -147,15 +160,30 @@ class Messages(Wire):
             fields = without(fields, MODEL_SETTINGS)
             fields |= {"model": dumps(additions.model), "max_tokens": dumps(2 * ROLE_OUTPUT_TOKENS)}
         if additions.bare:
-            return replace(envelope, fields=without(fields, BARE), leading=[])
-        return replace(envelope, fields=fields)
+            fields = without(fields, BARE)
+            leading = []
+        return replace(
+            envelope,
+            fields=fields,
+            leading=leading,
+            marks=lifetimes.of_head(fields, leading),
+            added=additions,
+            inline=inline,
+        )
 
     def arrange(self, envelope: Envelope, view: Sequence[Message]) -> list[bytes]:
-        leading = [message.raw for message in envelope.leading]
-        return leading + marks.place(marks.head_of(envelope), _ordered(after_compaction(view)))
+        arranged = ordered(after_compaction(view))
+        if envelope.inline:
+            arranged = after_first_turn(arranged, envelope.inline)
+        return [message.raw for message in envelope.leading] + marks.place(envelope, arranged)
 
     def headers(self, additions: Additions) -> Mapping[str, str]:
-        return {"anthropic-beta": BINDING_BETA} if additions.loose_signatures else {}
+        betas = []
+        if additions.goes_inline:
+            betas.append(INLINE_BETA)
+        if additions.loose_signatures:
+            betas.append(BINDING_BETA)
+        return {"anthropic-beta": ",".join(betas)} if betas else {}
 
     def reply(self, envelope: Envelope, hidden: frozenset[str]) -> Reply:
         return MessagesReply(envelope, hidden, self._write, self.error)
@@ -166,11 +194,6 @@ class Messages(Wire):
 
     def _write(self, value: Json) -> Message:
         return _described(dumps(value), value)
-
-
-def _cached(envelope: Envelope, lifetime: int) -> Envelope:
-    price = LONG_WRITE if lifetime == marks.LONG else 0
-    return replace(envelope, cache_seconds=lifetime, cache_write=price)
 
 
 def _described(raw: bytes, value: Json) -> Message:
@@ -186,8 +209,7 @@ def _described(raw: bytes, value: Json) -> Message:
         for block in objects(blocks)
         for inner in (block, *objects(block.get("content")))
     )
-    kind = marks.Marked if any(marks.lifetimes(value.get("content"))) else Message
-    return kind.of(raw, role, parts, pinned=pinned)
+    return lifetimes.kind_for(value).of(raw, role, parts, pinned=pinned)
 
 
 def _kind(block: Any) -> object:
@@ -219,15 +241,40 @@ def _bypass(fields: Fields) -> str:
     return ""
 
 
-def _guided(envelope: Envelope, guidance: str) -> bytes:
-    block, head = text_item(guidance), marks.head_of(envelope)
-    # Without a mark at its end, the system prompt would be written again at every rewrite.
-    if not head.system and envelope.cache_seconds and len(head.lifetimes) < marks.MAX_MARKS - 1:
-        block[MARK] = marks.mark_for(head.tools[-1] if head.tools else envelope.cache_seconds)
-    prompt = envelope.fields.get("system", b"")
-    if prompt.startswith(b'"') and prompt != b'""':
-        prompt = b'[{"type":"text","text":%b}]' % prompt
-    return extended(prompt if prompt.startswith(b"[") else None, [block])
+def _defined(offer: Offer) -> Json:
+    return {"name": offer.name, "description": offer.description, "input_schema": offer.parameters}
+
+
+def _joining(tools: list[Json], guidance: str) -> Json:
+    """A system message that gives the model these tools from there on."""
+    blocks = [
+        {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": tool}}
+        for tool in tools
+    ]
+    if guidance:
+        blocks.append(text_item(guidance))
+    return {"role": "system", "content": blocks}
+
+
+def _guided(system: bytes, guidance: str) -> bytes:
+    if system.startswith(b'"') and system != b'""':
+        system = b'[{"type":"text","text":%b}]' % system
+    return extended(system if system.startswith(b"[") else None, [text_item(guidance)])
+
+
+def _head_with_a_mark(envelope: Envelope, fields: Fields, additions: Additions) -> Fields:
+    """The field that ends the head, marked. Otherwise every rewrite would write the head again."""
+    head = envelope.marks
+    lifetime = envelope.cache_seconds or (lifetimes.SHORT if additions.marks else 0)
+    if head.system or not lifetime or len(head.lifetimes) >= marks.MAX_MARKS - 1:
+        return {}
+    if head.tools:
+        lifetime = head.tools[-1]
+    if field_of(fields, "system"):
+        return {"system": field_marked_at_end(fields["system"], lifetime)}
+    if "tools" in fields and not head.tools:
+        return {"tools": field_marked_at_end(fields["tools"], lifetime)}
+    return {}
 
 
 def _freed(fields: dict[str, bytes], output_tokens: int) -> dict[str, bytes]:
@@ -239,31 +286,3 @@ def _freed(fields: dict[str, bytes], output_tokens: int) -> dict[str, bytes]:
     fields = without(fields, dropped if config else [*dropped, "output_config"])
     fields |= {"output_config": dumps(config)} if config else {}
     return fields | {"max_tokens": dumps(max(output_tokens, ROLE_OUTPUT_TOKENS))}
-
-
-def _ordered(view: Sequence[Message]) -> list[Message]:
-    """A reply's results share one message; a system message ends a user's turn."""
-    ordered: list[Message] = []
-    waiting: list[Message] = []
-    before = "assistant"
-    for message in view:
-        role = message.role
-        if role == "system":
-            waiting.append(message)
-            continue
-        if waiting and role == "assistant" and before != "assistant":
-            ordered += waiting
-            waiting = []
-        if role == before == "tool":
-            message = _merged(ordered.pop(), message)
-        ordered.append(message)
-        before = role
-    return ordered + waiting
-
-
-def _merged(first: Message, second: Message) -> Message:
-    (_, earlier), (fields, later) = marks.split(first.raw), marks.split(second.raw)
-    kind = marks.Marked if marks.Marked in (type(first), type(second)) else Message
-    parts, results = first.parts + second.parts, first.results + second.results
-    raw, tokens = marks.spliced(fields, earlier + later), first.tokens + second.tokens
-    return kind(raw, "tool", parts, second.key, tokens, (), results)

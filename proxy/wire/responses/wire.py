@@ -6,6 +6,8 @@ from dataclasses import replace
 import msgspec
 
 from foldline.engines.core.message import Message, Part, Role, count_tokens, fingerprint
+from foldline.proxy.wire import catalogue
+from foldline.proxy.wire.caching import lifetimes
 from foldline.proxy.wire.content import (
     edited,
     edited_result,
@@ -18,6 +20,7 @@ from foldline.proxy.wire.content import (
 )
 from foldline.proxy.wire.ordering import after_compaction
 from foldline.proxy.wire.protocol import Additions, Envelope, Fields, Reply, Unreadable, Wire
+from foldline.proxy.wire.responses.order import ordered
 from foldline.proxy.wire.responses.reply import ResponsesReply
 from foldline.proxy.wire.values import (
     ROLE_OUTPUT_TOKENS,
@@ -26,6 +29,7 @@ from foldline.proxy.wire.values import (
     dumps,
     extended,
     field_of,
+    is_structured,
     load_object,
     mapping,
     number,
@@ -65,7 +69,6 @@ PINNED = (
 )
 ARGUMENTS = ("arguments", "input", "action", "actions", "operation")
 SERVER_HELD = ("previous_response_id", "conversation")
-CACHE_SECONDS = {"30m": 1800, "12h": 43_200, "24h": 86_400}
 BARE = ("instructions", "prompt", "tools", "tool_choice", "parallel_tool_calls", "max_tool_calls")
 MODEL_SETTINGS = ("reasoning", "include", "text", "max_output_tokens", "temperature", "top_p")
 
@@ -83,30 +86,35 @@ class Responses(Wire):
         tools = objects(field_of(fields, "tools"))
         loaded = [tool for tool in tools if not tool.get("defer_loading")]
         for message in leading:
-            tools += objects(load_object(message.raw).get("tools")) if message.pinned else ()
+            if message.pinned:
+                tools += objects(load_object(message.raw).get("tools"))
         members = (inner for tool in tools for inner in objects(tool.get("tools")))
         prompt = field_of(fields, "instructions")
         system = [self._write({"role": "system", "content": prompt})] if prompt else []
-        ttl = mapping(field_of(fields, "prompt_cache_options")).get("ttl")
-        lifetime = string(ttl or field_of(fields, "prompt_cache_retention"))
+        model = string(field_of(fields, "model"))
         return Envelope(
             fields=fields,
             leading=leading,
             system=[*system, *leading],
-            model=string(field_of(fields, "model")),
+            model=model,
             stream=field_of(fields, "stream") is True,
             tool_names=frozenset(string(t.get("name", t.get("type"))) for t in (*tools, *members)),
             tool_tokens=count_tokens(string(loaded)) if loaded else 0,
             tool_room=TOOL_ROOM if tools else 0,
             can_call_tools=bool(tools) and chooses_freely(fields),
             output_tokens=number(field_of(fields, "max_output_tokens")),
-            cache_seconds=CACHE_SECONDS.get(lifetime),
+            takes_tools_inline=model.startswith("gpt") and catalogue.takes_tools_inline(model),
+            structured=is_structured(mapping(field_of(fields, "text")).get("format")),
+            cache_seconds=lifetimes.asked_of_openai(fields),
             bypass=_bypass(fields),
         )
 
     def user(self, text: str) -> Message:
+        return self._message("user", text)
+
+    def _message(self, role: str, text: str) -> Message:
         content = [{"type": "input_text", "text": text}]
-        return self._write({"type": "message", "role": "user", "content": content})
+        return self._write({"type": "message", "role": role, "content": content})
 
     def results(self, results: Sequence[tuple[Part, str]]) -> list[Message]:
         return [
@@ -137,24 +145,18 @@ class Responses(Wire):
         return [self._write(without(item, ["id"])) if optional and "id" in item else message]
 
     def dress(self, envelope: Envelope, additions: Additions) -> Envelope:
-        fields, leading = dict(envelope.fields), list(envelope.leading)
-        items = [load_object(message.raw) for message in leading]
-        kinds = [item.get("type", "message") for item in items]
-        if additions.tools:
-            tools = [{"type": "function", **t._asdict(), "strict": False} for t in additions.tools]
-            if TOOLS_ITEM in kinds and not field_of(fields, "tools"):
-                at = kinds.index(TOOLS_ITEM)
-                tools[:0] = objects(items[at].get("tools"))
-                leading[at] = self._write({**items[at], "tools": tools})
-            else:
-                fields["tools"] = extended(fields.get("tools"), tools)
-        if additions.guidance and "message" in kinds:
-            at = len(kinds) - 1 - kinds[::-1].index("message")
-            content = joined(items[at].get("content"), additions.guidance, "input_text")
-            leading[at] = self._write({**items[at], "content": content})
-        elif additions.guidance:
-            prompt = joined(field_of(fields, "instructions"), additions.guidance, "input_text")
-            fields["instructions"] = dumps(prompt)
+        fields = dict(envelope.fields)
+        leading = list(envelope.leading)
+        tools = [{"type": "function", **o._asdict(), "strict": False} for o in additions.tools]
+        if additions.goes_inline:
+            leading.append(self._write({"type": TOOLS_ITEM, "role": "developer", "tools": tools}))
+            if additions.guidance:
+                leading.append(self._message("developer", additions.guidance))
+        else:
+            if tools:
+                self._add_tools(fields, leading, tools)
+            if additions.guidance:
+                self._add_guidance(fields, leading, additions.guidance)
         if additions.role:
             fields = _freed(fields, envelope.output_tokens)
         if additions.last_round:
@@ -162,11 +164,35 @@ class Responses(Wire):
         if additions.model:
             fields = without(fields, MODEL_SETTINGS) | {"model": dumps(additions.model)}
         if additions.bare:
-            fields, leading = without(fields, BARE), []
-        return replace(envelope, fields=fields, leading=leading)
+            fields = without(fields, BARE)
+            leading = []
+        return replace(envelope, fields=fields, leading=leading, added=additions)
+
+    def _add_tools(
+        self, fields: dict[str, bytes], leading: list[Message], tools: list[Json]
+    ) -> None:
+        """Beside the client's own."""
+        if not field_of(fields, "tools"):
+            for at, message in enumerate(leading):
+                item = load_object(message.raw)
+                if item.get("type") == TOOLS_ITEM:
+                    leading[at] = self._write({**item, "tools": objects(item.get("tools")) + tools})
+                    return
+        fields["tools"] = extended(fields.get("tools"), tools)
+
+    def _add_guidance(self, fields: dict[str, bytes], leading: list[Message], text: str) -> None:
+        """At the end of the client's system prompt."""
+        for at in reversed(range(len(leading))):
+            item = load_object(leading[at].raw)
+            if item.get("type", "message") == "message":
+                content = joined(item.get("content"), text, "input_text")
+                leading[at] = self._write({**item, "content": content})
+                return
+        fields["instructions"] = dumps(joined(field_of(fields, "instructions"), text, "input_text"))
 
     def arrange(self, envelope: Envelope, view: Sequence[Message]) -> list[bytes]:
-        return [message.raw for message in (*envelope.leading, *after_compaction(view))]
+        leading = [message.raw for message in envelope.leading]
+        return leading + ordered(after_compaction(view), compacts=not envelope.added.role)
 
     def reply(self, envelope: Envelope, hidden: frozenset[str]) -> Reply:
         return ResponsesReply(envelope, hidden, self._write, self.error)

@@ -12,7 +12,7 @@ from tests.support.script import Request, Rules
 
 WIRE = WIRES["messages"]
 SHORT, LONG = {"type": "ephemeral"}, {"type": "ephemeral", "ttl": "1h"}
-BLOCK = WIRE.user("A block.").owned()
+BLOCK = WIRE.user("A block.").as_block()
 
 
 def text(words, mark=None):
@@ -55,7 +55,7 @@ def test_held_results_join_the_clients_message():
 
 
 def test_a_notice_goes_before_the_system_message_that_ends_a_turn():
-    view = [said("user", text("Task.")), said("system", text("Rule.")), BLOCK]
+    view = [said("user", text("Task.")), said("system", text("Rule.")), WIRE.user("Note.").owned()]
     first = arranged(view)
     assert [message["role"] for message in first] == ["user", "user", "system"]
     assert arranged([*view, calls("c"), said("user", result("c"))])[:3] == first
@@ -154,8 +154,8 @@ def test_a_history_that_the_server_manages_is_left_alone(fields, bypassed):
     assert bool(envelope("messages", **fields).bypass) == bypassed
 
 
-def test_long_rules_in_front_of_the_block_get_the_spare_mark():
+def test_the_spare_mark_goes_before_the_block_that_the_next_rewrite_replaces():
     system, task = [text("A", SHORT), text("B", SHORT)], said("user", text("Task.", SHORT))
-    for rules, spare in (("A rule. " * 500, 0), ("A rule.", 2)):
+    for rules, spare in (("A rule. " * 500, 1), ("A rule.", 2)):
         view = [said("user", text(rules)), BLOCK, BLOCK, task]
         assert marked(arranged(view, system=system)) == [spare, 3]
