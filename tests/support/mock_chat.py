@@ -1,11 +1,13 @@
-"""The mock upstream's Chat Completions, with DeepSeek's and Gemini's rules on request."""
+"""The mock upstream's Chat Completions, with particular servers' rules on request."""
 
+from hashlib import sha256
 from itertools import pairwise, takewhile
 
 from tests.support.dialect import (
     Dialect,
     Stream,
     Unit,
+    canonical,
     check_tool_names,
     event,
     images_in,
@@ -14,6 +16,7 @@ from tests.support.dialect import (
     text_of,
     tools_unit,
 )
+from tests.support.mock_messages import UNBOUND, charge_marked, check_marks
 from tests.support.script import Call, Rejected, Said
 
 UNANSWERED = (
@@ -55,8 +58,28 @@ class MockChat(Dialect):
         if self.rules.tools_need_no_effort and tools:
             message = f"Function tools with reasoning_effort are not supported for {body['model']}"
             need(body.get("reasoning_effort", "none") == "none", message)
-        units = (Unit(value, one.tokens) for value, one in zip(messages, said, strict=True))
-        return [tools_unit(tools), *units]
+        if self.rules.mistral:
+            for before, after in pairwise(said):
+                message = "Unexpected role 'user' after role 'tool'"
+                need((before.role, after.role) != ("tool", "user"), message, kind="order")
+        if self.rules.litellm:
+            _check_thinking(request)
+        parts = [part for message in messages for part in _parts(message)]
+        if not self.rules.chat_marks:
+            need(not any(map(_is_marked, parts)), "Extra inputs are not permitted", kind="other")
+        check_marks(body, [*tools, *parts])
+        units = [tools_unit(tools)]
+        for message, one in zip(messages, said, strict=True):
+            units.append(
+                Unit(_unmarked(message), one.tokens, any(map(_is_marked, _parts(message))))
+            )
+        return units
+
+    def charge(self, request, units):
+        if "claude" in request.body["model"]:
+            charge_marked(self.cache, request, units)
+        else:
+            super().charge(request, units)
 
     def _check_deepseek(self, body):
         thinking = body.get("thinking") != {"type": "disabled"}
@@ -94,6 +117,10 @@ class MockChat(Dialect):
         message = {"role": "assistant", "content": answer.text or (None if calls else "")}
         if answer.reasoning or self.rules.deepseek:
             message["reasoning_content"] = answer.reasoning
+        if answer.reasoning and self.rules.litellm:
+            signature = _thinking_signature(answer.reasoning, request.binding)
+            block = {"type": "thinking", "thinking": answer.reasoning, "signature": signature}
+            message["thinking_blocks"] = [block]
         if calls:
             message["tool_calls"] = calls
             self._reasoned[calls[0]["id"]] = answer.reasoning
@@ -116,6 +143,8 @@ class MockChat(Dialect):
                 "prompt_cache_hit_tokens": request.cached,
                 "prompt_cache_miss_tokens": request.tokens - request.cached,
             }
+            if "claude" in request.body["model"]:
+                whole["usage"]["prompt_tokens_details"]["cache_write_tokens"] = request.written
         return whole
 
     def stream(self, request, whole):
@@ -130,6 +159,9 @@ class MockChat(Dialect):
         opening, deltas = {"role": "assistant", "content": ""}, []
         if "reasoning_content" in message:
             opening["reasoning_content"] = ""
+        for block in message.get("thinking_blocks", ()):
+            parts = [{**block, "thinking": p, "signature": ""} for p in pieces(block["thinking"])]
+            deltas += ({"thinking_blocks": [part]} for part in (*parts, {**block, "thinking": ""}))
         for name in ("reasoning_content", "content"):
             deltas += ({name: piece} for piece in pieces(message.get(name) or ""))
         for index, call in enumerate(message.get("tool_calls", ())):
@@ -157,6 +189,38 @@ def _said(message):
     for call in message.get("tool_calls") or ():
         said.calls.append(Call(call["function"]["name"], call["function"]["arguments"], call["id"]))
     return said
+
+
+def _parts(message):
+    content = message.get("content")
+    return content if isinstance(content, list) else []
+
+
+def _is_marked(part):
+    return bool(part.get("cache_control"))
+
+
+def _unmarked(message):
+    """The message as a cache sees it: less its marks, and with a lone text as a string."""
+    parts = [{k: v for k, v in part.items() if k != "cache_control"} for part in _parts(message)]
+    if len(parts) == 1 and parts[0]["type"] == "text":
+        return {**message, "content": parts[0]["text"]}
+    return {**message, "content": parts} if parts else message
+
+
+def _check_thinking(request):
+    """Notes what a new thinking block is bound to."""
+    prefix = sha256(canonical(request.body.get("tools")))
+    for message in request.body["messages"]:
+        for block in message.get("thinking_blocks") or ():
+            genuine = _thinking_signature(block["thinking"], prefix.hexdigest())
+            need(block.get("signature") == genuine, UNBOUND, kind="signature")
+        prefix.update(canonical([message["role"], text_of(message.get("content"))]))
+    request.binding = prefix.hexdigest()
+
+
+def _thinking_signature(thinking, binding):
+    return sha256(canonical([thinking, binding])).hexdigest()[:16]
 
 
 def _check_pairs(said):

@@ -21,6 +21,7 @@ from tests.support.dialect import (
 from tests.support.script import Call, Said, count
 
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
+INLINE_BETA = "inline-tools-2026-09-15"
 THINKING = ("thinking", "redacted_thinking")
 LOOK_BACK = 20
 ERROR_TYPES = {
@@ -42,23 +43,40 @@ class MockMessages(Dialect):
     def read(self, request):
         body = request.body
         tools, system = body.get("tools") or [], _blocks(body.get("system") or [])
-        messages = [(m["role"], _blocks(m["content"])) for m in body["messages"]]
-        request.system, request.tools = text_of(system), [tool["name"] for tool in tools]
+        # A system message that only sets the effort renders nothing, and may stand anywhere.
+        rendered = [m for m in body["messages"] if m["content"] or "output_config" not in m]
+        messages = [(m["role"], _blocks(m["content"])) for m in rendered]
+        request.system = text_of(system)
+        request.tools = [tool["name"] for tool in tools] + self._inline_tools(request, messages)
         request.messages = [_said(role, blocks) for role, blocks in messages]
         self._check_fields(request)
         check_tool_names(request.tools, 128)
         self._check_order(messages)
         _check_pairs(messages)
-        _check_marks(body, [*tools, *system, *(b for _, blocks in messages for b in blocks)])
+        check_marks(body, [*tools, *system, *(b for _, blocks in messages for b in blocks)])
         units = [tools_unit(_unmarked(tools))._replace(marked=any(map(_marks, tools)))]
         units += (Unit(_unmarked(b), count(b["text"]), bool(_marks(b))) for b in system)
         units.append(Unit([body.get("tool_choice"), (body.get("thinking") or {}).get("type")], 0))
         for role, block in self._bound(request, messages):
             tokens = _said(role, [block]).tokens
+            if block["type"] == "tool_addition":
+                tokens += tools_unit([block["tool"]]).tokens
             units.append(Unit([role, _unmarked(block)], tokens, bool(_marks(block))))
         if body.get("cache_control"):
             units[-1] = units[-1]._replace(marked=True)
         return units
+
+    def _inline_tools(self, request, messages):
+        names = []
+        for role, blocks in messages:
+            for tool in (block["tool"] for block in blocks if block["type"] == "tool_addition"):
+                need(role == "system", "tool_addition blocks are only permitted on role 'system'")
+                if tool.get("type") == "tool_definition":
+                    message = "Input tag 'tool_definition' does not match any of the expected tags"
+                    need(self.rules.inline_tools, message, kind="other")
+                    need(INLINE_BETA in request.headers.get("anthropic-beta", ""), message)
+                    names.append(tool["definition"]["name"])
+        return names
 
     def _check_fields(self, request):
         body, version = request.body, request.headers.get("anthropic-version")
@@ -126,12 +144,7 @@ class MockMessages(Dialect):
         request.binding = f"{prefix.hexdigest()[:16]}.{previous}"
 
     def charge(self, request, units):
-        ends = list(prefixes(request, units))
-        marks = [at for at, unit in enumerate(units) if unit.marked]
-        seen = (end for at in marks for end in ends[max(at - LOOK_BACK + 1, 0) : at + 1])
-        request.cached = max((tokens for digest, tokens in seen if digest in self.cache), default=0)
-        request.written = ends[marks[-1]][1] - request.cached if marks else 0
-        self.cache.update(ends[at][0] for at in marks)
+        charge_marked(self.cache, request, units)
 
     def overflow(self, request, window):
         message = f"prompt is too long: {request.tokens} tokens > {window} maximum"
@@ -202,6 +215,16 @@ class MockMessages(Dialect):
         return event(self.error(error))
 
 
+def charge_marked(cache, request, units):
+    """Claude's cache, which holds a prompt only up to a mark."""
+    ends = list(prefixes(request, units))
+    marks = [at for at, unit in enumerate(units) if unit.marked]
+    seen = (end for at in marks for end in ends[max(at - LOOK_BACK + 1, 0) : at + 1])
+    request.cached = max((tokens for digest, tokens in seen if digest in cache), default=0)
+    request.written = ends[marks[-1]][1] - request.cached if marks else 0
+    cache.update(ends[at][0] for at in marks)
+
+
 def _blocks(content):
     if isinstance(content, str):
         return [{"type": "text", "text": content}] if content else []
@@ -247,7 +270,7 @@ def _marks(block):
     return [b["cache_control"] for b in (*inner, block) if b.get("cache_control")]
 
 
-def _check_marks(body, blocks):
+def check_marks(body, blocks):
     for block in blocks:
         need(not (block.get("type") in THINKING and _marks(block)), "thinking cannot be marked")
     marks = [mark for block in (*blocks, body) for mark in _marks(block)]

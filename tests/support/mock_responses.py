@@ -56,6 +56,10 @@ class MockResponses(Dialect):
         check_tool_names([tool["name"] for tool in (*tools, *added) if "name" in tool], 64)
         flat = (inner for tool in (*tools, *added) for inner in tool.get("tools", [tool]))
         request.tools = [tool.get("name", tool["type"]) for tool in flat]
+        if not self.rules.inline_tools:
+            inline = any(_kind(item) == "additional_tools" for item in items)
+            need(not inline, "Invalid value: 'additional_tools'.", kind="other")
+        _check_order([_kind(item) for item in items])
         _check_pairs(said)
         self._check_reasoning(items, body.get("store") is False)
         units = (
@@ -169,14 +173,23 @@ def _said(item):
     return Said("system" if kind == "additional_tools" else "user", text_of(item.get("content")))
 
 
+def _check_order(kinds):
+    need("compaction_trigger" not in kinds[:-1], "A compaction_trigger must be the final item.")
+    adjacent = ("configuration_update", "configuration_update") in pairwise(kinds)
+    need(not adjacent, "Two configuration_update items may not be adjacent.")
+
+
 def _check_pairs(said):
-    waiting = []
+    """A call may have several outputs, as Codex sends for a script that goes on running."""
+    made, waiting = set(), []
     for one in said:
         waiting += (call.id for call in one.calls)
+        made.update(call.id for call in one.calls)
         for call_id in one.results:
             message = f"No tool call found for function call output with call_id {call_id}."
-            need(call_id in waiting, message)
-            waiting.remove(call_id)
+            need(call_id in made, message)
+            if call_id in waiting:
+                waiting.remove(call_id)
     need(not waiting, f"No tool output found for function call {', '.join(waiting)}.")
 
 

@@ -1,4 +1,4 @@
-"""Describing and editing messages, on every protocol."""
+"""Describing and editing messages, on the protocols whose content is a list of typed items."""
 
 import json
 from contextlib import suppress
@@ -11,8 +11,8 @@ from foldline.engines.core.engine import Offer
 from foldline.proxy.wire.protocol import Additions, Unreadable
 from tests.support.dialect import dumps
 from tests.support.rounds import WIRES, damaged, envelope
-from tests.support.script import PROTOCOLS
 
+PROTOCOLS = ("chat", "messages", "responses")
 MARK = {"cache_control": {"type": "ephemeral"}}
 PIXELS = "A" * 100_000
 TEXT = {"chat": "text", "messages": "text", "responses": "input_text"}
@@ -53,6 +53,11 @@ FIELDS = {
     "context_management": {"edits": [{"type": "clear"}]},
 }
 EVERYTHING = Additions((Offer("t", "d", {}),), "Guidance.", True, True, True, True)
+
+
+@pytest.fixture(params=PROTOCOLS)
+def protocol(request):
+    return request.param
 
 
 def text(protocol, words, **more):

@@ -97,7 +97,8 @@ def test_a_failure_before_any_content_leaves_no_trace(protocol):
     failed, good = spoken(protocol, [Answer(), Answer("Second try.")])
     error = Upstream().dialects[protocol].stream_error(HttpError(529, "Overloaded"), {}, 1)
     reply = new_reply(protocol)
-    sent, round = play(reply, [failed[0], error])
+    opening = [] if protocol == "gemini" else failed[:1]  # its streams have none
+    sent, round = play(reply, [*opening, error])
     assert (sent, reply.ended) == (b"", False)
     assert round.failure.status >= 500 and b"Overloaded" in round.failure.body
     assert play(reply, good)[0] + reply.finish() == b"".join(good)
@@ -151,7 +152,7 @@ def test_no_damaged_stream_crashes_a_reply(protocol, data, second):
         play(reply, earlier)
     sent, round = play(reply, said)
     sent += reply.fail(round.failure) if round.failure else reply.finish()
-    assert sent.endswith(b"\n\n")
+    assert sent.endswith(b"\n" if protocol == "gemini" else b"\n\n")
     for message in round.messages + ([] if round.failure else reply.received()):
         assert WIRES[protocol].describe(message.raw).key == message.key
 

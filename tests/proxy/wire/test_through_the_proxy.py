@@ -12,6 +12,7 @@ import pytest
 
 from foldline.proxy.wire.messages.wire import BINDING_BETA
 from tests.support.agent import ERRORS, MARK, Agent, file_text
+from tests.support.agent_gemini import Refused
 from tests.support.rounds import spoken
 from tests.support.script import Answer, Call, HttpError, Raw
 
@@ -86,7 +87,7 @@ async def test_hidden_rounds_are_restored_exactly(proxy, upstream, protocol, str
     final = upstream.requests[-1]
     assert TASK in final.results[0]
     assert (heard.prompt_tokens, heard.cached_tokens) == (final.tokens, final.cached)
-    assert heard.usage.items() >= final.reply["usage"].items()
+    assert heard.usage.items() >= (final.reply.get("usage") or final.reply["usageMetadata"]).items()
     await proxy.restart()
     await agent.say("Thanks.")
     served = [request for request in upstream.requests if not request.rejected]
@@ -102,9 +103,10 @@ async def test_a_mixed_round_gets_all_of_its_results(proxy, upstream, protocol, 
     assert [(c.name, c.arguments) for c in heard.calls] == [("read", READ.spelled)] * (
         len(calls) - 1
     )
-    assert heard.finish in ("tool_calls", "tool_use", "completed")
+    assert heard.finish in ("tool_calls", "tool_use", "completed", "STOP")
     await agent.answer(*["the file"] * len(heard.calls))
-    ours, *theirs = upstream.requests[-1].results
+    theirs = upstream.requests[-1].results
+    ours = theirs.pop(calls.index(FETCH) if protocol == "gemini" else 0)
     assert TASK in ours and theirs == ["the file"] * len(heard.calls)
     await agent.say("Thanks.")
     assert all(extends(after, before) for before, after in pairwise(upstream.requests[-3:]))
@@ -138,6 +140,7 @@ async def test_particular_chat_servers_accept_every_view(proxy, upstream, stream
     assert not any(request.rejected for request in upstream.requests)
 
 
+@pytest.mark.parametrize("protocol", ["chat", "messages", "responses"])  # Gemini refuses them
 async def test_unknown_fields_and_images_reach_the_upstream(proxy, upstream, protocol):
     agent = await rewritten(proxy, upstream, protocol, extra={"vendor": {"n": 2**70}}, marks=False)
     content = [{"type": "image", "source": {"data": "AAAA"}}, {"type": "novel", "x": [1.0]}]
@@ -284,9 +287,11 @@ async def test_an_error_raises_the_sdks_own_exception(
     proxy, upstream, protocol, stream, status, name
 ):
     upstream.queue(HttpError(status, "Not today.", headers={"retry-after": "7"}))
-    with pytest.raises(getattr(anthropic if protocol == "messages" else openai, name)) as raised:
+    sdk = anthropic if protocol == "messages" else openai
+    with pytest.raises(Refused if protocol == "gemini" else getattr(sdk, name)) as raised:
         await proxy.agent(protocol, stream=stream).say("Go.")
     assert "Not today." in raised.value.message
+    assert raised.value.status_code == status
     assert raised.value.response.headers["retry-after"] == "7"
 
 
@@ -321,6 +326,7 @@ async def test_an_overloaded_hidden_round_is_retried_unseen(proxy, upstream, pro
     assert (await agent.say("Go on.")).text == "Looking. Found it."
 
 
+@pytest.mark.parametrize("protocol", ["chat", "messages", "responses"])  # Gemini has no comments
 async def test_text_streams_at_once_and_a_silent_round_carries_keep_alives(
     proxy, upstream, protocol
 ):
@@ -363,6 +369,7 @@ DIALECTS = {
 }
 
 
+@pytest.mark.parametrize("protocol", ["chat", "messages", "responses"])  # Google's reads few
 @pytest.mark.parametrize("hidden", [[], [FETCH]], ids=["alone", "mixed"])
 async def test_any_stream_that_the_sdk_reads_gives_the_same_result(
     proxy, upstream, clients, protocol, hidden
