@@ -12,6 +12,7 @@ from foldline.proxy.wire.sse import Event
 from foldline.proxy.wire.values import Json, load_object, loads, mapping, number, string
 
 ERROR_CHARACTERS = 2000
+NEXT_TO_NO_OUTPUT = 16
 DONE = b"[DONE]"
 # An escaped backslash, a string's last half of a surrogate pair, or a string's first half.
 HALVES = re.compile(rb'\\\\|(\\u[dD][89abAB]..)(?=")|(?<=")(\\u[dD][c-fC-F]..)')
@@ -106,7 +107,7 @@ class Joiner(Reply):
             self._rounds += 1
             self._hid |= any(call.name in self.hidden for call in round.calls)
             self._unsent_opening = b"".join(self._opening or ())
-        if full is not None and round.found_no_room(full):
+        if full is not None and round.found_no_room(full) and not self._wants_no_output:
             round = Round(usage=round.usage, failure=self._no_room())
             self._rounds -= 1
         self._opening = []
@@ -114,8 +115,16 @@ class Joiner(Reply):
         self.ended = False
         return round
 
+    @property
+    def _wants_no_output(self) -> bool:
+        """A client that warms a cache or tests a key asks for next to none."""
+        fields = self.envelope.fields
+        return (
+            fields.get("max_tokens") == b"0" or 0 < self.envelope.output_tokens <= NEXT_TO_NO_OUTPUT
+        )
+
     def _no_room(self) -> Failure:
-        message = "The prompt filled the model's window, and left no room for a reply."
+        message = "The prompt exceeds the context window, and left no room for a reply."
         return Failure(400, self._error(400, message, "context_length_exceeded"), self.finish())
 
     def fail(self, failure: Failure) -> bytes:

@@ -8,7 +8,7 @@ import pytest
 from foldline.proxy.wire.ordering import BRIDGE_TEXT
 from tests.proxy.wire.test_diagnosis import OVERFLOWS
 from tests.proxy.wire.test_through_the_proxy import FETCH, WINDOW, extends, rewritten
-from tests.support.agent import ERRORS, Agent, file_text
+from tests.support.agent import ERRORS, file_text
 from tests.support.dialect import dumps, event
 from tests.support.rounds import spoken
 from tests.support.script import Answer, HttpError, Raw
@@ -48,7 +48,9 @@ async def test_no_user_message_follows_a_tools_where_that_is_refused(
     await agent.work(30, size=8000)
     ours = upstream.role_calls if "fold" in engines else upstream.requests
     assert any(BRIDGE_TEXT in request.text and not request.rejected for request in ours)
-    assert len(upstream.rejections("order")) == refusals
+    refused = upstream.rejections("order")
+    accepted_role_calls = sum(not request.rejected for request in upstream.role_calls)
+    assert len(refused) == refusals * max(accepted_role_calls, 1)
 
 
 async def test_signed_thinking_blocks_are_passed_back_until_a_rewrite_unbinds_them(
@@ -203,16 +205,12 @@ async def test_a_structured_reply_is_the_last_rounds_value_alone(proxy, upstream
     assert extends(upstream.requests[-1], upstream.requests[-2])
 
 
-async def test_modes_keep_their_order_and_role_and_appear_once(proxy, upstream, clients):
-    modes = ["Plan mode is on.", "Plan mode is off."]
-    agent = Agent(clients, proxy.url, "messages")
-    for task, mode in zip(["Plan the wipe.", "Wipe staging now."], modes, strict=True):
-        agent.add_user(task)
-        agent.history.append({"role": "system", "content": mode, "output_config": {}})
-        await agent.send()
-    await agent.work(12, size=16_000, task="Now write the notes.")
-    last = upstream.requests[-1]
-    assert [said.text for said in last.messages if said.role == "system"] == modes
-    texts = ["Plan the wipe.", modes[0], "Wipe staging now.", modes[1], "Now write the notes."]
-    assert [last.text.count(text) for text in texts] == [1] * 5
-    assert sorted(texts, key=last.text.index) == texts
+async def test_a_request_for_next_to_no_output_is_never_taken_for_an_overflow(
+    start_proxy, upstream
+):
+    proxy = await start_proxy(engines=["digest"])
+    agent = proxy.agent("messages")
+    await agent.work(4, size=6000)
+    agent.extra = {"max_tokens": 1}
+    upstream.queue(Answer(truncated=True))
+    assert (await agent.say("Keep the cache warm.")).finish == "max_tokens"

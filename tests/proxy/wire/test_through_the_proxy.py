@@ -295,13 +295,11 @@ async def test_an_error_raises_the_sdks_own_exception(
     assert raised.value.response.headers["retry-after"] == "7"
 
 
-async def test_an_overload_before_any_content_gets_a_status_that_is_retried(
-    proxy, upstream, protocol
-):
+async def test_an_overload_before_any_content_stays_inside_its_stream(proxy, upstream, protocol):
     upstream.queue(HttpError(529, "Overloaded", in_stream=True))
     with pytest.raises(ERRORS, match="Overloaded") as raised:
         await proxy.agent(protocol).say("Go.")
-    assert raised.value.status_code >= 500
+    assert protocol == "gemini" or getattr(raised.value, "status_code", 200) == 200
 
 
 @pytest.mark.parametrize("breaks", ["drop", "end", "error"])

@@ -1,0 +1,67 @@
+"""How much of a request repeats the one before it, and so could be read from a prompt cache."""
+
+from foldline.engines.core.branch import Branch
+from foldline.engines.economics.baseline import previous_stop
+from foldline.proxy.request.inbound import Inbound
+from foldline.proxy.sessions.placement import Place
+from foldline.proxy.wire.caching.lifetimes import SHORT
+
+
+def unchanged(inbound: Inbound, place: Place) -> tuple[int | None, str]:
+    """How many messages the previous request began with (None: not even the head), and why."""
+    branch = place.cache.branch
+    earlier = place.earlier
+    body = inbound.body
+    if earlier is None:
+        return previous_stop(branch) or None, ""
+    now = body.envelope
+    then = earlier.body.envelope
+    if now is not then:
+        for what, changed in (
+            ("the model", now.model != then.model),
+            ("its tools", now.fields.get("tools") != then.fields.get("tools")),
+            ("its system prompt", [m.key for m in now.system] != [m.key for m in then.system]),
+        ):
+            if changed:
+                return None, what
+    same = body.same if inbound.previous is earlier else 0
+    before = earlier.branch.messages
+    stop = min(len(before), len(branch))
+    while same < stop and before[same].key == branch.messages[same].key:
+        same += 1
+    if same == len(before):
+        return same, ""
+    return same, f"message {branch.ref(min(same, len(branch) - 1))}"
+
+
+def marks_would_pay(inbound: Inbound, place: Place) -> bool:
+    """Whether to set cache marks for a client that has set none.
+
+    A write costs more than plain input, so there must be reason to expect that it will be read: the
+    conversation is seen to continue, it keeps its beginning, and its pauses are short enough.
+    """
+    envelope = inbound.body.envelope
+    if not envelope.needs_marks or envelope.cache_seconds:
+        return False
+    branch = place.cache.branch
+    reply = previous_stop(branch)
+    same, _ = unchanged(inbound, place)
+    if not reply or same is None or same < reply:
+        return False
+    # A reply that the proxy never relayed may be an example in a one-shot prompt.
+    follows_a_request = place.earlier is not None and len(place.earlier.branch) == reply
+    if not (follows_a_request or branch.entries[reply].relayed):
+        return False
+    return _had_a_short_pause(branch, reply, place.now)
+
+
+def _had_a_short_pause(branch: Branch, reply: int, now: float) -> bool:
+    """Among the last two. One long pause is a person thinking, and two are the client's pace."""
+    asked = branch.entries[reply - 1].time
+    if now - asked < SHORT:
+        return True
+    for position in range(reply - 1, 0, -1):
+        is_reply = branch.messages[position].role == "assistant"
+        if is_reply and branch.messages[position - 1].role != "assistant":
+            return asked - branch.entries[position - 1].time < SHORT
+    return False
