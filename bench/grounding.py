@@ -17,14 +17,16 @@ import orjson
 
 from foldline.engines.core.log import Log
 from foldline.engines.core.matching import match
-from foldline.engines.fold.carriers import Claim
+from foldline.engines.core.scan import resume
+from foldline.engines.fold.carriers import CarrierEdit, Claim
 from foldline.engines.fold.deeds import Deeds
 from foldline.engines.fold.grounder import Grounder
-from foldline.engines.fold.literals import ground_claim
+from foldline.engines.fold.verdicts import ground_claim
 from foldline.proxy.wire.chat.wire import Chat
 
 KINDS = ("path", "quote", "value", "test")
 LATER_MESSAGES = 8
+FINDING = CarrierEdit("C1", "information_product", "finding", "")
 PATH = re.compile(r"(?<![\w./:@\\~-])/?(?:[\w.-]+/)+[\w-][\w.-]*\.[a-z]{1,4}(?![\w./-])")
 NUMBER = re.compile(r"(?<=[\s=])\d{2,6}(?=[\s;)])")
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -69,7 +71,8 @@ def measure(files, report=lambda *_: None):
         recorded = orjson.loads(gzip.decompress(Path(file).read_bytes()))["messages"]
         wire, rng = Chat(), random.Random(Path(file).name)
         messages = [wire.describe(orjson.dumps(m)) for m in recorded if m["role"] != "system"]
-        log, deeds = Log(), Deeds()
+        log = Log()
+        at_result = later = None
         whole = match(log, messages, 0.0)
         for position, message in enumerate(messages):
             for result in message.results:
@@ -78,12 +81,15 @@ def measure(files, report=lambda *_: None):
                     # A later run would rightly overturn an outcome.
                     stop = min(position + (1 if kind == "test" else LATER_MESSAGES), len(messages))
                     branch = match(log, messages[:stop], 0.0, whole, stop)
-                    index = Deeds().of(branch) if kind == "test" else (deeds := deeds.of(branch))
-                    grounder, step = Grounder(log, branch, index), whole.entries[position].number
+                    if kind == "test":
+                        index = at_result = resume(at_result, Deeds, log, branch, stop)
+                    else:
+                        index = later = resume(later, Deeds, log, branch, stop)
+                    grounder = Grounder(log, branch, index)
+                    step = whole.entries[position].number
                     for true, said in zip((True, False), pair, strict=True):
-                        verdict = ground_claim(grounder, Claim("K1", *said, (step,)), "", 0)[
-                            1
-                        ].verdict
+                        claim = Claim("K1", *said, (step,))
+                        verdict = ground_claim(grounder, FINDING, claim, 0)[1].verdict
                         counts[kind, true, verdict] += 1
                         if verdict == ("contradicted" if true else "supported"):
                             report(Path(file).name, step, verdict, said)

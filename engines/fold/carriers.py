@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-CarrierType = Literal["external_object", "information_product", "situated_state"]
+CarrierType = Literal["agreement", "external_object", "information_product", "situated_state"]
 Verdict = Literal["supported", "contradicted", "unknown"]
 
 
@@ -118,7 +118,8 @@ class Grounding(Struct, frozen=True, omit_defaults=True):
 
     verdict: Verdict
     since: int  # the position after which a write makes it stale
-    stale_step: int = 0
+    stale_step: int = 0  # the step that made it stale, or that contradicted it
+    reason: str = ""  # what happened in that step
 
 
 SUBJECT = ""  # in place of a claim's id
@@ -126,8 +127,8 @@ Groundings = dict[str, Grounding]  # one carrier's, by claim id
 
 
 def normal_path(path: str, root: str) -> str:
-    path, prefix = path.strip(), root.rstrip("/") + "/"
-    return posixpath.normpath(path.removeprefix(prefix if root else "./"))
+    prefix = root.rstrip("/") + "/" if root else "./"
+    return posixpath.normpath(path.strip().removeprefix(prefix))
 
 
 class Registry:
@@ -157,7 +158,8 @@ class Registry:
     def materialise(self, edits: Iterable[CarrierEdit], fold: int) -> list[CarrierRecord]:
         records = []
         for edit in edits:
-            version, predecessor = self._next(carrier_id := self.edit_id(edit))
+            carrier_id = self.edit_id(edit)
+            version, predecessor = self._next(carrier_id)
             records.append(
                 CarrierRecord(
                     carrier_id, version, edit.carrier_type, edit.subject, edit.summary, fold,

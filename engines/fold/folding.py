@@ -1,7 +1,8 @@
 """One fold: Tracker, Grounder, Compiler, Validator, the Grounder again, then the commit.
 
-Nothing is noted until the last role has answered, so a fold that fails or is abandoned changes
-no carrier.
+Nothing is stored until the last role has answered, so a fold that fails or is abandoned changes
+no carrier. Whatever reads the whole log goes through `compute`, so that no request waits for it.
+That work must not touch the turn, which the session goes on changing.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,8 +13,10 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from foldline.engines.core.checkpoints import Wish
 from foldline.engines.core.errors import FoldlineError
 from foldline.engines.core.message import count_tokens
+from foldline.engines.core.scan import resume
 from foldline.engines.core.steps import Ask, Steps, ask, compute
 from foldline.engines.core.turn import Turn
 from foldline.engines.fold import repairs
@@ -22,34 +25,38 @@ from foldline.engines.fold.carriers import (
     Candidate,
     CarrierEdit,
     CarrierRecord,
+    CheckResult,
     CompileRequest,
     CompilerOutput,
     EvidencePackage,
     ExecutionContext,
-    Grounding,
     Groundings,
     TrackerOutput,
 )
-from foldline.engines.fold.checkpoint import render
+from foldline.engines.fold.checkpoint import line, render
 from foldline.engines.fold.deeds import Deeds
 from foldline.engines.fold.grounder import Grounder
 from foldline.engines.fold.instructions import Briefing
-from foldline.engines.fold.literals import file_of, ground_claim, ground_subject, paths_of, recheck
-from foldline.engines.fold.options import FoldOptions
+from foldline.engines.fold.literals import literals_of
+from foldline.engines.fold.options import SMALLEST_CHECKPOINT, FoldOptions
 from foldline.engines.fold.replies import Shape, Unusable, read_reply
 from foldline.engines.fold.state import (
     COMMIT,
-    SCAN,
+    TRACKED,
     Checkpoint,
     Commit,
+    Dropped,
     Outcome,
-    Scan,
+    Tracked,
     carried,
     handoffs,
+    why,
 )
-from foldline.engines.fold.validator import validate
+from foldline.engines.fold.validator import is_blank, validate
+from foldline.engines.fold.verdicts import file_of, ground_claim, ground_subject, rechecked
 
 T = TypeVar("T")
+Chosen = Sequence[tuple[Candidate, CompileRequest]]
 
 DEEDS = "fold.deeds"
 SHOWN_CARRIERS = 24
@@ -63,61 +70,69 @@ class NoFold(FoldlineError):
 
 
 class Folding:
-    """Whatever reads the whole log goes through `compute`, so that no request waits for it.
-
-    That work must not touch the turn, which the session goes on changing.
-    """
-
-    def __init__(self, turn: Turn, stop: int, options: FoldOptions) -> None:
+    def __init__(self, turn: Turn, wish: Wish, options: FoldOptions) -> None:
         self.cost = 0.0
-        self._turn, self._stop, self._options = turn, stop, options
-        # A rewind gives the log new indexes, and this copy keeps the old ones.
-        self._log, self._branch = copy(turn.log), turn.branch
-        cached = turn.memo.pop(DEEDS, None)  # so that no other fold extends it meanwhile
-        self._deeds = cached if isinstance(cached, Deeds) else Deeds()
-        self._grounder = Grounder(self._log, turn.branch, self._deeds, options.workspace_root)
-        self._briefing = Briefing(turn, self._log, self._deeds, options.seconds)
-        self._state, self._drops = carried(turn, options.workspace_root), handoffs(turn)
-        self._blocks, self._gains = len(turn.log.blocks), len(turn.log.gains)
+        self.dropped: list[Dropped] = []
+        self._turn = turn
+        self._options = options
+        self._stop = wish.stop
+        self._budget = max(min(wish.tokens, options.checkpoint_tokens), SMALLEST_CHECKPOINT)
+        self._branch = turn.branch
+        self._log = copy(turn.log)  # a rewind gives the log new indexes, and this keeps the old
+        self._briefing = Briefing(turn, self._log, options.seconds)
+        self._grounder = Grounder(self._log, turn.branch, Deeds(), options.workspace_root)
+        self._state = carried(turn, options.workspace_root)
+        self._handoffs = handoffs(turn)
+        self._tracked: Tracked | None = None
+        # How many of each the log had when the fold began.
+        self._blocks = len(turn.log.blocks)
+        self._gains = len(turn.log.gains)
         self._commits = len(turn.log.states.get(COMMIT, ()))
-        self._scanned: Scan | None = None
-        self._budget = options.budget(turn.terms.window)
 
     def run(self) -> Steps[Commit]:
+        if not self._retiring(0):
+            raise NoFold("there is nothing before the kept tail to fold")
         try:
             return (yield from self._run())
         except NoFold:
-            if self._scanned and not self._change():
-                # The next fold need not track this again.
-                self._turn.keep_state(SCAN, self._scanned)
+            if self._tracked and not self._change():
+                # The next fold need not track these steps again.
+                self._turn.keep_state(TRACKED, self._tracked)
             raise
         finally:
-            self._turn.memo[DEEDS] = self._deeds
+            self._turn.memo[DEEDS] = self._grounder.deeds
+
+    def _read_deeds(self) -> Steps[None]:
+        """Folds keep a scan apart from the turns', because they read it while the turns go on."""
+        earlier = self._turn.memo.pop(DEEDS, None)
+        read = partial(resume, earlier, Deeds, self._log, self._branch, len(self._branch))
+        deeds = yield from self._compute(read)
+        self._grounder.deeds = deeds
+        self._briefing.deeds = deeds
 
     def _run(self) -> Steps[Commit]:
-        turn, state, limit = self._turn, self._state, self._options.requests
-        scan = turn.latest(SCAN, Scan) or Scan()
-        if not self._kept(0):
-            raise NoFold("there is nothing before the kept tail to fold")
-        candidates = tuple(c for c in scan.candidates if self._retired(c.last_revised_step))
-        request, newest = yield from self._compute(partial(self._scan, scan.position, candidates))
+        yield from self._read_deeds()
+        before = self._turn.latest(TRACKED, Tracked) or Tracked()
+        candidates = [c for c in before.candidates if self._citable(c.last_revised_step)]
+        request = yield from self._compute(partial(self._tracker, before.position, candidates))
         tracked = yield from self._call(request, TrackerOutput)
-        scan = Scan(self._stop, repairs.upserted(candidates, tracked.candidate_updates, newest))
-        self._scanned = scan
-        chosen = repairs.selected(tracked, scan.candidates, limit)
+        newest = self._branch.entries[self._retiring(0)[-1]].number
+        known = repairs.upserted(candidates, tracked.candidate_updates, newest)
+        self._tracked = Tracked(self._stop, known)
+        chosen = repairs.selected(tracked, known, self._options.requests)
         if not chosen:
             raise NoFold("the Tracker requested nothing")
 
-        context = repairs.resolved(state.context, tracked.resolved_obligation_ids)
-        request, package = yield from self._compute(partial(self._compilation, chosen, context))
+        context = repairs.resolved(self._state.context, tracked.resolved_obligation_ids)
+        request, package = yield from self._compute(partial(self._compiler, chosen, context))
         compiled = yield from self._call(request, CompilerOutput)
         edits = self._validated(compiled, package)
         context = repairs.restored(compiled.execution_context, context)
-        draft, ranked = yield from self._compute(partial(self._draft, edits, package, context))
+        draft, ranked = yield from self._compute(partial(self._draft, edits, context))
         commit = self._commit(draft, ranked)
         written = {edit.candidate_id for edit in edits}
-        left = tuple(c for c in scan.candidates if c.candidate_id not in written)
-        turn.keep_state(SCAN, Scan(self._stop, left))
+        left = tuple(candidate for candidate in known if candidate.candidate_id not in written)
+        self._turn.keep_state(TRACKED, Tracked(self._stop, left))
         return commit
 
     def _compute(self, work: Callable[[], T]) -> Steps[T]:
@@ -126,7 +141,8 @@ class Folding:
         return done
 
     def _call(self, request: Ask, shape: type[Shape]) -> Steps[Shape]:
-        role, complaint = request.role.capitalize(), ""
+        role = request.role.capitalize()
+        complaint = ""
         for _ in range(2):
             answer = yield from ask(vary(request, instruction=request.instruction + complaint))
             self.cost += answer.cost
@@ -145,130 +161,130 @@ class Folding:
             raise NoFold(change, "failed")
 
     def _change(self) -> str:
-        log, branch = self._turn.log, self._turn.branch
-        if not log.has(branch.tip):
+        """What has happened to the session meanwhile that voids this fold, if anything."""
+        log = self._turn.log
+        if not log.has(self._branch.tip):
             return "its branch could not be stored"
         if len(log.states.get(COMMIT, ())) != self._commits:
             return "another fold was committed while it ran"
-        revised = any(at < self._stop for at in log.gained(branch, self._gains))
+        revised = any(at < self._stop for at in log.gained(self._branch, self._gains))
         return "the client changed a message that it had read" if revised else ""
 
-    def _scan(self, start: int, candidates: Sequence[Candidate]) -> tuple[Ask, int]:
-        """The Tracker's call, and the newest step in it."""
-        self._deeds.of(self._branch)
-        positions, owed = self._kept(start) or self._kept(0), self._state.context.owed
-        request = self._briefing.tracker(
-            positions, self._ranked(), candidates, owed, self._options.requests
-        )
-        return request, self._branch.entries[positions[-1]].number
-
-    def _compilation(
-        self, chosen: Sequence[tuple[Candidate, CompileRequest]], context: ExecutionContext
-    ) -> tuple[Ask, EvidencePackage]:
-        package = self._package(chosen)
-        return self._briefing.compiler(self._kept(0), package, context, self._budget), package
-
-    def _kept(self, start: int) -> list[int]:
-        """The positions being retired, less those that the agent dropped on purpose."""
-        dropped = (range(block.start, block.stop) for block in self._drops)
+    def _retiring(self, start: int) -> list[int]:
+        """The positions being folded, less those that the agent dropped in a handoff."""
+        dropped = (range(block.start, block.stop) for block in self._handoffs)
         return sorted(set(range(start, self._stop)).difference(*dropped))
 
-    def _retired(self, step: int) -> bool:
+    def _citable(self, step: int) -> bool:
+        """The roles see the whole view, so they may cite steps after those being folded."""
         entry = self._log.entries.get(step)
-        if entry is None or not self._branch.holds(entry) or entry.position >= self._stop:
+        if entry is None or not self._branch.holds(entry):
             return False
-        return not any(block.start <= entry.position < block.stop for block in self._drops)
+        return not any(block.start <= entry.position < block.stop for block in self._handoffs)
 
-    def _package(self, chosen: Sequence[tuple[Candidate, CompileRequest]]) -> EvidencePackage:
-        log, messages = self._log, self._branch.messages
-        steps = {step for _, request in chosen for step in request.evidence_steps}
-        candidates = tuple(
-            replace(candidate, supporting_steps=request.evidence_steps)
-            for candidate, request in chosen
+    def _tracker(self, start: int, candidates: Sequence[Candidate]) -> Ask:
+        positions = self._retiring(start) or self._retiring(0)
+        owed = self._state.context.owed
+        limit = self._options.requests
+        return self._briefing.tracker(positions, self._ranked(), candidates, owed, limit)
+
+    def _compiler(self, chosen: Chosen, context: ExecutionContext) -> tuple[Ask, EvidencePackage]:
+        candidates = []
+        steps: set[int] = set()
+        results: list[CheckResult] = []
+        for candidate, request in chosen:
+            candidates.append(replace(candidate, supporting_steps=request.evidence_steps))
+            steps.update(filter(self._citable, request.evidence_steps))
+            checks = request.checks[:CHECKS_PER_REQUEST]
+            results += (self._grounder.check(check, request.evidence_steps) for check in checks)
+        priors = tuple(
+            replace(record, claims=tuple(self._state.standing(record)))
+            for record in repairs.prior_records(candidates, self._state.live)
         )
-        return EvidencePackage(
-            candidates,
-            repairs.prior_records(candidates, self._state.live),
-            {s: messages[log.entries[s].position].text for s in sorted(steps) if self._retired(s)},
-            tuple(
-                self._grounder.check(check, request.evidence_steps)
-                for _, request in chosen
-                for check in request.checks[:CHECKS_PER_REQUEST]
-            ),
-        )
+        # The briefing quotes the evidence from the branch, so only the steps are needed here.
+        evidence = dict.fromkeys(sorted(steps), "")
+        package = EvidencePackage(tuple(candidates), priors, evidence, tuple(results))
+        return self._briefing.compiler(self._stop, package, context, self._budget), package
 
     def _validated(self, output: CompilerOutput, package: EvidencePackage) -> list[CarrierEdit]:
-        edits, store = [repairs.numbered(edit) for edit in output.carrier_edits], self._state.live
-        cited = dict.fromkeys(repairs.authorised(edits, store, self._retired), "")
+        edits = [repairs.numbered(edit) for edit in output.carrier_edits]
+        store = self._state.live
+        cited = dict.fromkeys(repairs.authorised(edits, store, self._citable), "")
         repaired = replace(package, evidence=cited | package.evidence)
         if problems := validate(replace(output, carrier_edits=tuple(edits)), repaired, store):
-            why = f" ({output.abstain_reason[:200]})" if output.abstain_reason else ""
-            raise NoFold("; ".join(map(str, problems))[:400] + why)
+            reason = f" ({output.abstain_reason[:200]})" if output.abstain_reason else ""
+            raise NoFold("; ".join(map(str, problems))[:400] + reason)
         return edits
 
-    def _grounded(
-        self, edit: CarrierEdit, package: EvidencePackage
-    ) -> tuple[CarrierEdit, Groundings]:
-        """The edit less its contradicted claims."""
-        grounder, newest, live = self._grounder, self._stop - 1, self._state.live
-        groundings = {SUBJECT: ground_subject(grounder, edit, list(package.evidence), newest)}
-        prior, claims = live.get(live.edit_id(edit)), []
+    def _grounded(self, edit: CarrierEdit) -> tuple[CarrierEdit, Groundings] | None:
+        """The edit less its contradicted claims. None if nothing of it is left."""
+        newest = self._stop - 1
+        subject = ground_subject(self._grounder, edit, newest)
+        if subject.verdict == "contradicted":
+            self._drop(edit, edit.summary, why(subject))
+            return None
+        groundings = {SUBJECT: subject}
+        prior = self._state.live.get(self._state.live.edit_id(edit))
+        claims = []
         for written in edit.claims:
             old = repairs.unchanged(written, prior)
             since = self._state.grounded(prior)[old.claim_id].since if prior and old else newest
-            claim, grounding = ground_claim(grounder, written, file_of(edit), since)
-            if claim.retracted or grounding.verdict != "contradicted":
+            claim, grounding = ground_claim(self._grounder, edit, written, since)
+            if grounding.verdict == "contradicted" and not claim.retracted:
+                value = f" = {claim.value}" if claim.value else ""
+                self._drop(edit, claim.proposition + value, why(grounding))
+            else:
                 claims.append(claim)
                 groundings[claim.claim_id] = grounding
-        return replace(edit, claims=tuple(claims)), groundings
+        edit = replace(edit, claims=tuple(claims))
+        return None if is_blank(edit) else (edit, groundings)
+
+    def _drop(self, edit: CarrierEdit, text: str, reason: str) -> None:
+        self.dropped.append(Dropped(line(edit.subject, 40), line(text), reason))
 
     def _draft(
-        self, edits: Sequence[CarrierEdit], package: EvidencePackage, context: ExecutionContext
+        self, edits: Sequence[CarrierEdit], context: ExecutionContext
     ) -> tuple[Commit, list[CarrierRecord]]:
         """The commit but for its block's number, and the carriers to show."""
         state = self._state
-        grounded = [self._grounded(edit, package) for edit in edits]
-        kept = [pair for pair in grounded if pair[1][SUBJECT].verdict != "contradicted"]
+        kept = [grounded for edit in edits if (grounded := self._grounded(edit))]
         records = state.registry.materialise((edit for edit, _ in kept), len(state.folds) + 1)
         changed = {state.live.edit_id(edit): groundings for edit, groundings in kept}
         draft = Commit(0, self._blocks, records, changed, context)
         state.add(draft, self._stop)
         ranked = self._ranked()
         for record in ranked:
-            if news := self._rechecked(record):
+            if news := rechecked(self._grounder, record, state.grounded(record)):
                 state.grounded(record).update(news)
                 changed.setdefault(record.carrier_id, {}).update(news)
         return draft, ranked
 
     def _commit(self, draft: Commit, ranked: Sequence[CarrierRecord]) -> Commit:
-        turn, state = self._turn, self._state
+        turn = self._turn
+        branch = self._branch
         if not draft.records:
             raise NoFold("the log contradicts every edit")
         commit = replace(draft, block=turn.next_block)
-        state.folds[len(state.folds)] = Checkpoint(commit.block, self._stop)
-        text = render(state, ranked, turn.branch.span(0, self._stop), self._budget)
-        if count_tokens(text) >= turn.branch.tokens(0, self._stop):
+        self._state.folds[len(self._state.folds)] = Checkpoint(commit.block, self._stop)
+        span = branch.span(0, self._stop)
+        text = render(self._state, ranked, span, branch.ref(len(branch) - 1), self._budget)
+        if count_tokens(text) >= branch.tokens(0, self._stop):
             raise NoFold("the checkpoint is no smaller than what it replaces")
         turn.add_block("checkpoint", text, 0, self._stop)
         turn.keep_state(COMMIT, commit)
         return commit
 
-    def _rechecked(self, record: CarrierRecord) -> dict[str, Grounding]:
-        claims = {claim.claim_id: claim for claim in record.claims}
-        return {
-            key: now
-            for key, before in self._state.grounded(record).items()
-            if (now := recheck(self._grounder, record, claims.get(key), before)) != before
-        }
-
     def _ranked(self) -> list[CarrierRecord]:
-        """The carriers most in use: just written, then lately written or with files lately used."""
+        """The carriers most in use: those just written, then agreements, then the latest used."""
+        return sorted(self._state.live.current, key=self._use, reverse=True)[:SHOWN_CARRIERS]
 
-        def use(record: CarrierRecord) -> tuple[bool, int]:
-            paths = [file_of(record), *(p for claim in record.claims for p in paths_of(claim))]
-            deeds = (self._grounder.deeds.naming(self._grounder.path(p)) for p in paths if p)
-            written = self._state.folds[record.committed_at_fold].stop
-            used = max([written, *(found[-1].position for found in deeds if found)])
-            return record.committed_at_fold == len(self._state.folds), used
-
-        return sorted(self._state.live.current, key=use, reverse=True)[:SHOWN_CARRIERS]
+    def _use(self, record: CarrierRecord) -> tuple[bool, bool, int]:
+        paths = [file_of(record)]
+        for claim in record.claims:
+            paths += literals_of(claim).paths
+        used = self._state.folds[record.committed_at_fold].stop
+        for path in filter(None, paths):
+            if deeds := self._grounder.deeds.naming(self._grounder.path(path)):
+                used = max(used, deeds[-1].position)
+        just_written = record.committed_at_fold == len(self._state.folds)
+        return just_written, record.carrier_type == "agreement", used

@@ -1,37 +1,35 @@
-"""The Grounder: six checks against the uncut log. It executes nothing.
+"""The Grounder: checks against the uncut log. It executes nothing.
 
-Calls prove attempts, results prove outcomes and user messages prove requirements; the assistant's
-prose proves nothing. What the log cannot settle is `unknown`.
+Calls prove attempts, results prove outcomes and user messages prove requirements. The assistant's
+prose proves nothing. A check is `contradicted` only where the log shows otherwise. What the log
+merely lacks is `unknown`: it may have been summed, reworded, cut short or shown in an image.
 """
 
 import posixpath
 import re
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
 from foldline.engines.core.branch import Branch
 from foldline.engines.core.log import Log
-from foldline.engines.core.message import Part
+from foldline.engines.fold import spelling
 from foldline.engines.fold.carriers import Check, CheckResult, Verdict, normal_path
-from foldline.engines.fold.deeds import EDGE_CHARACTERS, Deed, Deeds
-from foldline.engines.fold.runs import one_passed, plain
-from foldline.engines.toolcalls.actions import action_of, outcome_of, same_path
-from foldline.engines.toolcalls.shell import resolve
+from foldline.engines.fold.deeds import Deed, Deeds, after
+from foldline.engines.fold.spelling import squeezed, within
+from foldline.engines.toolcalls.paths import resolve
 
-WORD = re.compile(r"[A-Za-z0-9_]+")
-PATH_CHARACTERS = re.compile(r"[\w./@~+-]*")
-LINE_NUMBER = re.compile(r"(?::\d+(?:[-–:,]\d+)*|#L\d+(?:-L?\d+)?)$")
-GUTTER = re.compile(r"^(?:[ \t]*|[^\s:]{1,300}[:-])\d+[→\t:|-]", re.MULTILINE)  # line numbers
+LINE_SUFFIX = re.compile(r"(?::\d{1,9}(?:[-–:,]\d{1,9}){0,9}|#L\d{1,9}(?:-L?\d{1,9})?)$")
 MISSING = re.compile(
-    r"no such file|enoent|(?:file|path) (?:does not exist|not found)|no files found", re.I
+    r"no such file|enoent|(?:file|path) (?:does not exist|not found)|no files found", re.IGNORECASE
 )
-DELETED = re.compile(r"\s*(?:D\s|deleted:|delete mode|rm ')")
-TRUNCATED = re.compile(
-    r"[\[(<….][^\n]{0,40}(?:truncated|omitted|more lines)|<persisted-output>", re.IGNORECASE
-)
-DISTINCTIVE_CHARACTERS = 8  # a shorter value turns up somewhere in any long log
+GIT_DELETED = re.compile(r"\s*(?:D\s|deleted:|delete mode|rm ')")
+ONE_FAILED = re.compile(r"\bFAIL(?:ED)?\b|\(fail\)|[✗✕×]|\bnot ok\b")
+ONE_PASSED = re.compile(r"\bPASS(?:ED)?\b|\(pass\)|[✓✔]|^ok\b|\.\.\. ok$")
+DISTINCTIVE_CHARACTERS = 8  # a shorter quote turns up somewhere in any long log
+OPENING_CHARACTERS = 300
+NOT_FOUND = "the file was not found"
+DELETED = "the file was deleted"
 
 
 class Finding(NamedTuple):
@@ -40,255 +38,210 @@ class Finding(NamedTuple):
     position: int | None = None
 
 
-def overall(verdicts: Iterable[Verdict]) -> Verdict:
-    found = set(verdicts)
-    if "contradicted" in found:
-        return "contradicted"
-    return "supported" if found == {"supported"} else "unknown"
+class Run(NamedTuple):
+    """A run of some tests. `passed` is None if its output does not say."""
+
+    deed: Deed
+    passed: bool | None
 
 
 class Grounder:
+    """A parameter called `cited` holds positions, as `positions` gives them."""
+
     def __init__(self, log: Log, branch: Branch, deeds: Deeds, root: str = "") -> None:
-        self._log, self._branch, self._root = log, branch, root
+        self._log = log
+        self._root = root
+        self.branch = branch
         self.deeds = deeds
 
     def positions(self, steps: Iterable[int]) -> list[int]:
         """Where these steps are, each with the calls and results that go with it."""
-        branch, entries = self._branch, map(self._log.entries.get, steps)
-        held = [entry.position for entry in entries if entry and branch.holds(entry)]
-        units = (range(branch.unit_start(at), branch.unit_stop(at)) for at in held)
-        return sorted({at for unit in units for at in unit}.difference([len(branch)]))
+        found: set[int] = set()
+        for step in steps:
+            entry = self._log.entries.get(step)
+            if entry and self.branch.holds(entry):
+                start = self.branch.unit_start(entry.position)
+                found.update(range(start, self.branch.unit_stop(entry.position)))
+        return sorted(found)
 
-    def check(self, check: Check, steps: Iterable[int] = ()) -> CheckResult:
-        verdict, observation, position = self._find(check, self.positions(steps))
-        step = 0 if position is None else self._branch.entries[position].number
-        return CheckResult(check.check_name, check.target, verdict, observation, step)
+    def step(self, position: int | None) -> int:
+        return 0 if position is None else self.branch.entries[position].number
 
     def path(self, text: str) -> str:
-        return resolve(normal_path(LINE_NUMBER.sub("", text.strip()), self._root))
+        return resolve(normal_path(LINE_SUFFIX.sub("", text.strip()), self._root))
 
-    def later_write(self, paths: Iterable[str], since: int, *, any_source: bool = False) -> int:
-        """The step of the first write after position `since` to one of the paths, or 0."""
-        later = [
-            deed.position
-            for path in map(self.path, paths)
-            for deed in _after(self.deeds.naming(path), since)
-            if deed.changes(path) and deed.took_effect
-        ]
-        if any_source:
-            later += (deed.position for deed in _after(self.deeds.source_edits, since)[:1])
-        return self._branch.entries[min(later)].number if later else 0
+    def check(self, check: Check, steps: Iterable[int] = ()) -> CheckResult:
+        """Run a check that the Tracker asked for."""
+        found = self._find(check, self.positions(steps))
+        step = self.step(found.position)
+        return CheckResult(check.check_name, check.target, found.verdict, found.observation, step)
 
     def _find(self, check: Check, cited: list[int]) -> Finding:
-        target, expected = check.target.strip(), (check.expected or "").strip().lower()
+        target = check.target.strip()
+        expected = (check.expected or "").strip().lower()
         match check.check_name:
             case "test_outcome":
-                return self._test_outcome(target, expected, cited)
+                return self._test_outcome(target, expected or "pass", cited)
             case "path_seen" if target:
-                return self._path_seen(self.path(target), cited)
+                return self.path_seen(target)
             case "file_changed" if target:
-                return self._file_changed(self.path(target))
+                return self.file_changed(target)
             case "quote" if target:
-                return self._quote(target, cited)
+                return self.quote(target, cited)
             case "command_ran" if target:
-                return self._command_ran(target, expected)
+                return self.command_ran(target, expected)
             case "still_current" if target and cited:
                 return self._still_current(target, cited[-1])
         return Finding("unknown", "not a check that the log can answer")
 
-    def _path_seen(self, path: str, cited: list[int]) -> Finding:
-        name, hinted = posixpath.basename(path), False
-        probes = _probes(name)
-        for position, part, deed in self._sources(range(len(self._branch) - 1, -1, -1)):
-            if not all(map(part.text.__contains__, probes)):
-                continue
-            text = _readable(part).replace("\\", "/")
-            line, partly = _mention(path, text)
-            hinted |= partly
-            if deed is None:
-                continue
-            action = deed.action
-            named = [*action.reads, *action.writes, *action.deletes]
-            meant = any(_within(path, other) for other in named)
-            if line is None and not meant:
-                continue
-            if part.kind == "result" and line and _gone(line, name, deed):
-                return Finding("contradicted", "its latest mention says it is gone", position)
-            if not deed.failed and any(_within(path, other) for other in action.deletes):
-                return Finding("contradicted", "it was deleted", position)
-            if not action.command and MISSING.search(deed.result.text, 0, EDGE_CHARACTERS):
-                if deed.failed and meant:
-                    return Finding("contradicted", "it was not found", position)
-                if action.kind == "search":
-                    continue
-            if not deed.failed or (part.kind == "result" and line):
-                return Finding("supported", "seen", position)
-        if hinted or self._partial(cited):
-            return Finding("unknown", "no call or result shows this very path")
-        return Finding("contradicted", "it occurs in no call or result")
+    def path_seen(self, text: str) -> Finding:
+        path = self.path(text)
+        probes = spelling.probes(posixpath.basename(path))
+        for position in reversed(range(len(self.branch))):
+            for deed in reversed(self.deeds.at.get(position, ())):
+                if _may_hold(deed, probes) and (found := _says_of_path(deed, path)):
+                    return found
+        return Finding("unknown", "no call or result shows this path")
 
-    def _file_changed(self, path: str) -> Finding:
+    def file_changed(self, text: str) -> Finding:
+        path = self.path(text)
         attempts = [deed for deed in self.deeds.naming(path) if deed.changes(path)]
         for deed in reversed(attempts):
-            exact = any(_within(path, named) for named in deed.action.writes + deed.action.deletes)
-            if exact and not deed.failed and not deed.action.command:
+            exact = any(within(path, named) for named in deed.changed)
+            if exact and deed.outcome.status == "ok":
                 return Finding("supported", "changed", deed.position)
-        failed = attempts and not any(deed.took_effect for deed in attempts)
-        if failed and self.deeds.last_sweep < attempts[0].position:
-            return Finding("contradicted", "every attempt failed", attempts[-1].position)
+        all_failed = attempts and not any(deed.took_effect for deed in attempts)
+        if all_failed and self.deeds.last_sweep < attempts[0].position:
+            last = attempts[-1].position
+            return Finding("contradicted", "every attempt to change the file failed", last)
         return Finding("unknown", "no write, edit or patch of it is known to have succeeded")
 
-    def _quote(self, quote: str, cited: list[int]) -> Finding:
-        # Tools number the lines that they print, so each line of a quote is sought by itself.
-        lines = [line for line in plain(quote).splitlines() if line.strip()] or [quote]
-        probes, squeezed, vague = _probes(quote), list(map(_squeezed, lines)), None
-        for position, part, _ in self._sources(chain(cited, range(len(self._branch))[::-1])):
-            if not all(map(part.text.__contains__, probes)):
-                continue
-            texts = (plain(_readable(part)), part.text)
-            text = next((t for t in texts if all(map(_squeezed(t).__contains__, squeezed))), "")
-            if not text:
-                continue
-            if quote.isdecimal():
-                text = GUTTER.sub("", text)
-            trusted = position in cited or len(quote) >= DISTINCTIVE_CHARACTERS
-            if trusted and all(_stands_alone(line, text) for line in lines):
+    def quote(self, quote: str, cited: list[int]) -> Finding:
+        probes = spelling.probes(quote)
+        distinctive = len(quote) >= DISTINCTIVE_CHARACTERS
+        elsewhere = reversed(range(len(self.branch))) if distinctive else ()
+        for position in chain(cited, elsewhere):
+            if any(spelling.quotes(text, quote) for text in self.texts(position, probes)):
                 return Finding("supported", "present", position)
-            vague = position
-            if not trusted:
-                break
-        if vague is not None:
-            return Finding("unknown", "it occurs only inside other words or in other steps")
-        if self._partial(cited):
-            return Finding("unknown", "a cited step is an image, or was cut short")
-        return Finding("contradicted", "it occurs in no call, result or user message")
+        if other := spelling.other_setting(self.text(cited), quote):
+            return Finding("contradicted", f"the cited message has `{other}`", cited[-1])
+        return Finding("unknown", "no call, result or user message has these very words")
 
-    def _command_ran(self, command: str, expected: str) -> Finding:
-        wanted = _squeezed(command)
-        ran = [deed for deed in self.deeds.commands if wanted in _squeezed(deed.action.command)]
-        if not ran:
-            unfamiliar = (
-                part
-                for _, part, deed in self._sources(range(len(self._branch)))
-                if part.kind == "call" and (deed is None or deed.action.kind == "unknown")
-            )
-            if any(wanted in _squeezed(_readable(part)) for part in unfamiliar):
-                return Finding("unknown", "it went to an unfamiliar tool")
-            return Finding("contradicted", "no call contains it")
+    def value(self, value: str, cited: list[int]) -> Finding:
+        """A value may be reworded or worked out, so nothing contradicts one."""
+        if spelling.restates(self.text(cited), value):
+            return Finding("supported", "present", cited[-1])
+        found = self.quote(value, cited)
+        return found if found.verdict == "supported" else Finding("unknown", found.observation)
+
+    def command_ran(self, command: str, expected: str) -> Finding:
+        wanted = squeezed(command)
+        ran = [deed for deed in self.deeds.commands if wanted in squeezed(deed.action.command)]
+        ran = [deed for deed in ran if deed.outcome.status != "refused"]
         for deed in reversed(ran):
-            if not expected or expected == str(deed.exit_status):
+            if not expected or expected == str(deed.outcome.exit_status):
                 return Finding("supported", "ran", deed.position)
-        if expected.isdecimal() and all(deed.exit_status is not None for deed in ran):
-            return Finding("contradicted", f"it exited {ran[-1].exit_status}", ran[-1].position)
-        return Finding("unknown", "the result shows no such exit status")
+        if ran and expected.isdecimal() and all(_status_is_of(deed, wanted) for deed in ran):
+            status = ran[-1].outcome.exit_status
+            return Finding("contradicted", f"the command exited with {status}", ran[-1].position)
+        return Finding("unknown", "no call shows this command with such an exit status")
+
+    def runs(self, target: str, cited: list[int]) -> list[Run]:
+        """The runs of a command, test, file or package, or else of the cited commands."""
+        own = [deed for deed in self.deeds.test_runs if deed.position in cited]
+        commands = {deed.action.command for deed in own}
+        # `go test` also begins a run of one package, which says little of the cited one.
+        only_own = any(target in command for command in commands)
+        listed = any(target in deed.outcome.output for deed in own)
+        runs = []
+        for deed in self.deeds.test_runs:
+            repeats = deed.action.command in commands
+            if squeezed(target) in squeezed(deed.action.command):
+                if repeats or not only_own:
+                    runs.append(Run(deed, deed.outcome.tests_passed))
+            elif (passed := _one_passed(target, deed.outcome.output)) is not None:
+                runs.append(Run(deed, passed))
+            elif repeats:
+                # A run that passes need not list its tests.
+                runs.append(Run(deed, True if listed and deed.outcome.tests_passed else None))
+        return runs
 
     def _test_outcome(self, target: str, expected: str, cited: list[int]) -> Finding:
-        runs = self.deeds.runs
-        own = [run.action.command for run in runs if run.position in cited]
-        for run in reversed(runs):
-            command = run.action.command
-            if own and not target and command not in own:
-                continue
-            if _squeezed(target) in _squeezed(command):
-                # `go test` also begins a run of one package, which says little of the cited one.
-                if command not in own and any(target in other for other in own):
-                    continue
-                passed = run.passed
-            elif (passed := one_passed(target, outcome_of(run.result).output)) is None:
-                if command not in own:
-                    continue
-                passed = run.passed or None
-                if not any(target in seen.result.text for seen in runs if seen.position in cited):
-                    passed = None
-            if passed is None or not (expected or "pass").startswith(("pass", "fail")):
-                break
-            agrees = passed != expected.startswith("fail")
-            seen = f"the latest run {'passed' if passed else 'failed'}"
-            return Finding("supported" if agrees else "contradicted", seen, run.position)
-        return Finding("unknown", "no run with a recognisable outcome")
+        runs = self.runs(target, cited)
+        if not runs or runs[-1].passed is None or not expected.startswith(("pass", "fail")):
+            return Finding("unknown", "no run with a recognisable outcome")
+        deed, passed = runs[-1]
+        verdict: Verdict = "supported" if passed == expected.startswith("pass") else "contradicted"
+        return Finding(verdict, f"the latest run {'passed' if passed else 'failed'}", deed.position)
+
+    def writes_to(self, text: str, since: int) -> list[Deed]:
+        path = self.path(text)
+        later = after(self.deeds.naming(path), since)
+        return [deed for deed in later if deed.changes(path) and deed.took_effect]
 
     def _still_current(self, path: str, since: int) -> Finding:
-        if step := self.later_write([path], since):
-            return Finding("unknown", "stale: written later", self._log.entries[step].position)
+        if writes := self.writes_to(path, since):
+            return Finding("unknown", "stale: written later", writes[0].position)
         if self.deeds.last_sweep > since:
             return Finding("unknown", "a later call may have changed it", self.deeds.last_sweep)
         return Finding("supported", "not written since")
 
-    def _sources(self, positions: Iterable[int]) -> Iterator[tuple[int, Part, Deed | None]]:
-        """The parts that can prove something. A call comes with its result, at its position."""
-        for position in positions:
-            message = self._branch.messages[position]
-            for deed in reversed(self.deeds.at.get(position, ())):
-                yield position, deed.result, deed
-                yield position, deed.call, deed
-            if message.role != "assistant":
-                yield from ((position, part, None) for part in message.parts if part.kind == "text")
+    def text(self, cited: list[int]) -> str:
+        return "\n".join(text for position in cited for text in self.texts(position, []))
 
-    def _partial(self, cited: Sequence[int]) -> bool:
-        """Whether the model may have seen something in these steps that their text lacks."""
-        for position in cited:
-            entry, message = self._branch.entries[position], self._branch.messages[position]
-            if self._log.original(entry).key != message.key or entry.number in self._log.exchanges:
-                return True
-            for part in message.parts:
-                if part.kind in ("image", "other") or (part.kind == "result" and _cut(part)):
-                    return True
+    def texts(self, position: int, probes: list[str]) -> Iterator[str]:
+        """What can prove something here and may hold the probes. A call goes with its result."""
+        for deed in self.deeds.at.get(position, ()):
+            if _may_hold(deed, probes):
+                yield deed.outcome.output
+                yield from deed.action.texts
+                yield from (said.text for said in deed.said)
+        message = self.branch.messages[position]
+        if message.role != "assistant":
+            texts = (part.text for part in message.parts if part.kind == "text")
+            yield from (text for text in texts if all(probe in text for probe in probes))
+
+
+def _may_hold(deed: Deed, probes: list[str]) -> bool:
+    return all(probe in deed.result.text or probe in deed.call.text for probe in probes)
+
+
+def _says_of_path(deed: Deed, path: str) -> Finding | None:
+    action, output = deed.action, deed.outcome.output
+    printed = spelling.line_naming(path, output)
+    meant = any(within(path, named) for named in action.reads + deed.changed)
+    given = any(spelling.line_naming(path, text) for text in action.texts)
+    if not (printed or meant or given):
+        return None
+    if not deed.outcome.failed and any(within(path, named) for named in action.deletes):
+        return Finding("contradicted", DELETED, deed.position)
+    if printed and action.command.startswith("git ") and GIT_DELETED.match(printed):
+        return Finding("contradicted", DELETED, deed.position)
+    if printed and (meant or given) and MISSING.search(printed):
+        return Finding("contradicted", NOT_FOUND, deed.position)
+    if not action.command and MISSING.search(output, 0, OPENING_CHARACTERS):
+        if deed.outcome.failed and meant:
+            return Finding("contradicted", NOT_FOUND, deed.position)
+        if action.kind == "search":
+            return None
+    if printed or not deed.outcome.failed:
+        return Finding("supported", "seen", deed.position)
+    return None
+
+
+def _status_is_of(deed: Deed, command: str) -> bool:
+    """Whether the exit status is known, and is not that of a later command on the line."""
+    is_last = squeezed(deed.action.command).endswith(command)
+    return is_last and deed.outcome.exit_status is not None
+
+
+def _one_passed(name: str, output: str) -> bool | None:
+    """What a run's output says of one test, file or package."""
+    if name not in output:
+        return None
+    whole = re.compile(rf"(?<!\w){re.escape(name)}(?!\w)")
+    lines = [spelling.plain(line) for line in output.splitlines() if name in line]
+    lines = [line for line in lines if whole.search(line)]
+    if any(map(ONE_FAILED.search, lines)):
         return False
-
-
-def _after(deeds: list[Deed], since: int) -> list[Deed]:
-    return deeds[bisect_right(deeds, since, key=lambda deed: deed.position) :]
-
-
-def _cut(result: Part) -> bool:
-    lowered = result.text.lower()
-    marked = any(word in lowered for word in ("truncated", "omitted", "more lines", "persisted"))
-    return bool(result.opaque_tokens or (marked and TRUNCATED.search(result.text)))
-
-
-def _readable(part: Part) -> str:
-    return "\n".join(action_of(part).texts) if part.kind == "call" else outcome_of(part).output
-
-
-def _probes(text: str) -> list[str]:
-    """Pieces that survive escaping and respacing, to rule most of the log out quickly."""
-    return sorted(WORD.findall(plain(text)), key=len, reverse=True)[:6]
-
-
-def _squeezed(text: str) -> str:
-    return "".join(text.split())
-
-
-def _stands_alone(line: str, text: str) -> bool:
-    """Whether a line occurs other than as part of a longer word or number: 12 is not in 120."""
-    letters = _squeezed(line)
-    start, end = (r"\s*".join(map(re.escape, edge)) for edge in (letters[:40], letters[-40:]))
-    before = r"(?<![A-Za-z0-9_])(?<!\d[.,](?=\d))" if WORD.match(letters[0]) else ""
-    after = r"(?![A-Za-z0-9_])(?!(?<=\d)[.,]\d)" if WORD.match(letters[-1]) else ""
-    patterns = [before + start + after] if len(letters) <= 40 else [before + start, end + after]
-    return all(re.search(pattern, text) for pattern in patterns)
-
-
-def _within(path: str, seen: str) -> bool:
-    return seen == path or seen.endswith("/" + path)
-
-
-def _mention(path: str, text: str) -> tuple[str | None, bool]:
-    """The last line that spells the path out, and whether the text may mean it at all."""
-    name, partly = posixpath.basename(path) or path, False
-    for found in reversed(list(re.finditer(rf"{re.escape(name)}(?![\w-]|\.\w)", text))):
-        before = text[max(found.start() - EDGE_CHARACTERS, 0) : found.start()].rpartition("\n")[2]
-        leading = PATH_CHARACTERS.findall(before[::-1])[0][::-1]
-        seen = posixpath.normpath(leading + name)
-        spelled = not PATH_CHARACTERS.fullmatch(path) and (before + name).endswith(path)
-        if _within(path, seen) or spelled:
-            after = text[found.start() : found.end() + EDGE_CHARACTERS].partition("\n")[0]
-            return before + after, True
-        partly |= same_path(path, seen) or (before + name).endswith(path)
-    return None, partly
-
-
-def _gone(line: str, name: str, deed: Deed) -> bool:
-    if deed.action.command.startswith("git ") and DELETED.match(line):
-        return True
-    return name in deed.call.text and MISSING.search(line) is not None
+    return True if any(map(ONE_PASSED.search, lines)) else None

@@ -1,15 +1,21 @@
-"""What the Tracker and Compiler are sent. The view is read from cache; the rest is paid in full."""
+"""What the Tracker and the Compiler are sent.
+
+A role call repeats the view, which is read from cache, and adds an instruction, which is paid in
+full. If the window has no room behind the view, the instruction goes alone and quotes more.
+Whatever is left out for lack of room is said to be.
+"""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.resources import files
+from itertools import groupby
 from string import Template
 
 import msgspec
 
 from foldline.engines.core.log import Log
 from foldline.engines.core.message import count_tokens
-from foldline.engines.core.steps import Ask, RoleName
+from foldline.engines.core.steps import Ask
 from foldline.engines.core.turn import Turn
 from foldline.engines.fold.carriers import (
     Candidate,
@@ -18,32 +24,38 @@ from foldline.engines.fold.carriers import (
     ExecutionContext,
     Obligation,
 )
-from foldline.engines.fold.checkpoint import line, within
-from foldline.engines.fold.deeds import Deeds
-from foldline.engines.toolcalls.actions import outcome_of
+from foldline.engines.fold.checkpoint import line, tokens_of, within
+from foldline.engines.fold.deeds import Deed, Deeds
 
-TRACKER, COMPILER = (
-    Template(files(__package__).joinpath(f"{role}.txt").read_text("utf-8"))
-    for role in ("tracker", "compiler")
-)
-INDEX_TOKENS, HIDDEN_TOKENS, EVIDENCE_TOKENS = 700, 400, 3000
-WHOLE_TOKENS = 24_000
-STEP_CHARACTERS = 2000
-CALLS_PER_LINE = 4
+TRACKER = Template(files(__package__).joinpath("tracker.txt").read_text("utf-8"))
+COMPILER = Template(files(__package__).joinpath("compiler.txt").read_text("utf-8"))
+
+INDEX_TOKENS = 16_000
+EVIDENCE_TOKENS = 8000
+ALONE_TOKENS = 24_000  # for the steps of a call that goes without the view
+LEAST_TOKENS = 1000  # with less room than this for steps, a call goes without the view
+GAP_TOKENS = 16
+STEP_TOKENS = 500
+CALLS_PER_LINE = 6
 MARGIN = 1.4  # for a retry's complaint, and for text that counts as more than its estimate
+
+Write = Callable[[Iterable[str]], str]  # the instruction, given the lines of its steps
 
 
 class Briefing:
     """Writes the role calls of one fold, from the view as it was when the fold began."""
 
-    def __init__(self, turn: Turn, log: Log, deeds: Deeds, seconds: float) -> None:
-        self._branch, self._deeds, self._seconds = turn.branch, deeds, seconds
-        self._log, self._view = log, turn.view
+    def __init__(self, turn: Turn, log: Log, seconds: float) -> None:
+        self.deeds = Deeds()  # the fold fills this in once it has read the branch
+        self._branch = turn.branch
+        self._view = turn.view
+        self._log = log
+        self._seconds = seconds
         self._window = turn.terms.window
         self._room = self._window - turn.tokens
-        self._shown = set(range(len(turn.branch))).difference(
-            *(set(range(c.start, c.stop)).difference(c.kept) for c in self._view.covers)
-        )
+        self._hidden: set[int] = set()
+        for cover in self._view.covers:
+            self._hidden.update(set(range(cover.start, cover.stop)).difference(cover.kept))
 
     def tracker(
         self,
@@ -53,123 +65,169 @@ class Briefing:
         owed: Sequence[Obligation],
         limit: int,
     ) -> Ask:
-        known = [(c.carrier_id, c.version, line(c.summary, 20)) for c in carriers]
-        state = _sections(carriers=known, candidates=candidates, obligations=owed)
-        next_id = _next_id("C", (candidate.candidate_id for candidate in candidates))
+        known = [{"id": c.carrier_id, "summary": line(c.summary, 20)} for c in carriers]
+        fields = {
+            "state": _sections(carriers=known, candidates=candidates, obligations=owed),
+            "next_id": _next_id("C", (candidate.candidate_id for candidate in candidates)),
+            "last": self._step(positions[-1]),
+            "limit": limit,
+        }
 
         def write(steps: Iterable[str]) -> str:
-            listed = "\n".join(steps)
-            return TRACKER.substitute(state=state, steps=listed, limit=limit, next_id=next_id)
+            return TRACKER.substitute(fields, steps="\n".join(steps))
 
-        notable = sorted(positions, key=lambda at: (not self._notable(at), -at))
-        shown = (at for at in notable if at in self._shown and self._indexed(at))
-        hidden = (at for at in notable if at not in self._shown and self._notable(at))
-        steps = self._listed(shown, INDEX_TOKENS, self._index_line) | self._listed(
-            hidden, HIDDEN_TOKENS, lambda at: self._index_line(at, words=30)
-        )
-        return self._ask("tracker", write, steps, positions[::-1])
+        lines = {at: text for at in positions if (text := self._index_line(at))}
+        ranked = sorted(lines, key=lambda at: (self._rank(at), -at))
+        room = self._room_behind_view(write)
+        if room >= min(LEAST_TOKENS, tokens_of(lines.values())):
+            listed = _fitting(lines, ranked, min(room, INDEX_TOKENS))
+            instruction = write(self._with_gaps(lines, listed))
+            return Ask("tracker", instruction, self._view.messages, self._seconds)
+        earlier, room = self._alone(write)
+        listed = _fitting(lines, ranked, room)
+        room -= tokens_of(self._with_gaps(lines, listed))
+        listed |= self._quoted([at for at in ranked if at in listed], room)
+        return Ask("tracker", write([*earlier, *self._with_gaps(lines, listed)]), (), self._seconds)
 
     def compiler(
-        self,
-        positions: Sequence[int],
-        package: EvidencePackage,
-        context: ExecutionContext,
-        checkpoint_tokens: int,
+        self, stop: int, package: EvidencePackage, context: ExecutionContext, tokens: int
     ) -> Ask:
-        given = _sections(
-            candidates=package.candidates,
-            prior_records=package.prior_records,
-            check_results=package.check_results,
-            execution_context=[context] if context != ExecutionContext() else [],
-        )
-        next_id = _next_id("O", (obligation.obligation_id for obligation in context.obligations))
-        last, words = self._branch.entries[positions[-1]].number, checkpoint_tokens // 5
+        fields = {
+            "package": _sections(
+                candidates=package.candidates,
+                prior_records=package.prior_records,
+                check_results=package.check_results,
+                execution_context=[context] if context != ExecutionContext() else [],
+            ),
+            "next_id": _next_id("O", (owed.obligation_id for owed in context.obligations)),
+            "last": self._step(stop - 1),
+            "words": tokens // 4,
+        }
 
         def write(steps: Iterable[str]) -> str:
-            return COMPILER.substitute(
-                package=given, steps="\n".join(steps), last=last, words=words, next_id=next_id
-            )
+            return COMPILER.substitute(fields, steps="\n".join(steps))
 
         cited = [self._log.entries[step].position for step in package.evidence]
+        steps = {at: self._index_line(at) or self._label(at) for at in cited}
+        evidence = sorted({at for position in cited for at in self._with_its_call(position)})
+        hidden = [at for at in evidence if at in self._hidden]
+        room = self._room_behind_view(write) - tokens_of(steps.values())
+        if room >= (LEAST_TOKENS if hidden else 0):
+            steps |= self._shared(hidden, min(room, EVIDENCE_TOKENS))
+            instruction = write(steps[at] for at in sorted(steps))
+            return Ask("compiler", instruction, self._view.messages, self._seconds)
+        earlier, room = self._alone(write)
+        steps |= self._shared(evidence, room - tokens_of(steps.values()))
+        instruction = write([*earlier, *(steps[at] for at in sorted(steps))])
+        return Ask("compiler", instruction, (), self._seconds)
+
+    def _room_behind_view(self, write: Write) -> int:
+        return int(self._room / MARGIN) - count_tokens(write([]))
+
+    def _alone(self, write: Write) -> tuple[list[str], int]:
+        """What stands in for the view in a call without it, and the tokens left for steps."""
+        room = min(int(self._window * 0.9 / MARGIN) - count_tokens(write([])), ALONE_TOKENS)
+        texts = [self._log.blocks[cover.block].text for cover in self._view.covers]
+        shown = zip(self._view.positions, self._view.messages, strict=True)
+        asked = [sent.prose for _, sent in shown if sent.role == "user" and not sent.own]
+        texts += dict.fromkeys(asked[:1] + asked[-1:])
+        share = max(room, 0) // 3 // max(len(texts), 1)
+        earlier = [f"[context] {line(text, share)}" for text in texts]
+        return earlier, room - tokens_of(earlier)
+
+    def _rank(self, position: int) -> int:
+        """What was said is listed first, then what was done or failed, then what was looked at."""
+        deeds = self.deeds.at.get(position)
+        if not deeds:
+            return 2 if self._branch.messages[position].calls else 0
+        if any(deed.said for deed in deeds):
+            return 0
+        return 3 if all(d.action.only_looks and not d.outcome.failed for d in deeds) else 1
+
+    def _index_line(self, position: int) -> str:
+        """A call is listed with its result, so a message that only calls has no line."""
+        deeds = self.deeds.at.get(position, [])
+        told = [_deed_line(deed) for deed in deeds[:CALLS_PER_LINE]]
+        if len(deeds) > CALLS_PER_LINE:
+            told.append(f"and {len(deeds) - CALLS_PER_LINE} more calls")
+        message = self._branch.messages[position]
+        text = "; ".join(told) or line(message.prose if message.calls else message.text, 24)
+        return f"{self._label(position)} {text}" if text else ""
+
+    def _with_gaps(self, lines: dict[int, str], listed: dict[int, str]) -> Iterator[str]:
+        for is_listed, run in groupby(lines, listed.__contains__):
+            positions = list(run)
+            if is_listed:
+                yield from (listed[at] for at in positions)
+            else:
+                span = f"{self._step(positions[0])}–{self._step(positions[-1])}"
+                yield f"[steps {span}] no room to list; they can be cited"
+
+    def _with_its_call(self, position: int) -> list[int]:
+        """A result needs its call, and a call its results."""
         branch = self._branch
-        units = (range(branch.unit_start(at), branch.unit_stop(at)) for at in cited)
-        # A result needs its call, and a cited call its results.
-        hidden = {
-            at
-            for unit, cite in zip(units, cited, strict=True)
-            for at in unit
-            if at not in self._shown
-            and (at == cite or not self._indexed(at) or not self._indexed(cite))
-        }
-        characters = min(EVIDENCE_TOKENS, self._window // 16) * 4 // max(len(hidden), 1)
-        steps = {at: self._index_line(at) for at in cited}
-        steps |= {at: self._step(at, characters) for at in hidden}
-        return self._ask("compiler", write, steps, [*cited, *reversed(positions)])
+        unit = range(branch.unit_start(position), branch.unit_stop(position))
+        if branch.messages[position].calls:
+            return [at for at in unit if at >= position]
+        return [at for at in unit if at == position or branch.messages[at].calls]
 
-    def _ask(
-        self,
-        role: RoleName,
-        write: Callable[[Iterable[str]], str],
-        steps: dict[int, str],
-        wanted: Sequence[int],
-    ) -> Ask:
-        instruction = write(steps[at] for at in sorted(steps))
-        if count_tokens(instruction) * MARGIN < self._room:
-            return Ask(role, instruction, self._view.messages, self._seconds)
-        # There is no room behind the view, so the call goes without it and quotes the steps.
-        budget = min(int(self._window * 0.9 / MARGIN) - count_tokens(write([])), WHOLE_TOKENS)
-        blocks = [self._log.blocks[cover.block].text for cover in self._view.covers]
-        earlier = [line(text, budget // 3 // len(blocks)) for text in blocks]
-        task = [at for at in self._shown if self._branch.messages[at].role == "user"]
-        first = [min(task), max(task)] if task else []
-        characters = min(STEP_CHARACTERS, budget // 2)
-        steps = self._listed(
-            dict.fromkeys([*first, *wanted]),
-            budget - sum(map(count_tokens, earlier)),
-            lambda at: self._step(at, characters),
-        )
-        return Ask(role, write([*earlier, *(steps[at] for at in sorted(steps))]), (), self._seconds)
+    def _shared(self, positions: list[int], tokens: int) -> dict[int, str]:
+        """Quote all of these steps. Short ones leave their share of the room to long ones."""
+        quoted = {}
+        by_size = sorted(positions, key=lambda at: self._branch.messages[at].tokens)
+        for left, position in zip(range(len(by_size), 0, -1), by_size, strict=True):
+            quoted[position] = self._quote(position, max(tokens, 0) // left)
+            tokens -= tokens_of([quoted[position]])
+        return quoted
 
-    def _listed(
-        self, positions: Iterable[int], budget: int, write: Callable[[int], str]
-    ) -> dict[int, str]:
-        order = list(positions)
-        return dict(zip(order, within(map(write, order), budget), strict=False))
+    def _quoted(self, positions: list[int], tokens: int) -> dict[int, str]:
+        """Quote as many of these steps as fit, in this order."""
+        texts = within((self._quote(at, STEP_TOKENS) for at in positions), tokens)
+        return dict(zip(positions, texts, strict=False))
 
-    def _indexed(self, position: int) -> bool:
-        """A call is listed with its result."""
-        return not self._branch.messages[position].calls
-
-    def _notable(self, position: int) -> bool:
-        if deeds := self._deeds.at.get(position):
-            return any(deed.action.may_write or deed.action.kind == "fetch" for deed in deeds)
-        return self._indexed(position)
-
-    def _index_line(self, position: int, words: int = 6) -> str:
-        message, deeds = self._branch.messages[position], self._deeds.at.get(position, ())
-        said = "; ".join(
-            f"{line(deed.call.name, 10)} {_tail(deed.action.target)}"
-            f" → {line(outcome_of(deed.result).output, words)}"
-            for deed in deeds[:CALLS_PER_LINE]
-        )
-        return f"{self._label(position)} {said or line(message.text, 2 * words)}"
-
-    def _step(self, position: int, characters: int) -> str:
-        text, half = self._branch.messages[position].text, characters // 2
-        if len(text) > characters:
-            text = f"{text[:half]} […cut…] {text[len(text) - half :]}"
+    def _quote(self, position: int, tokens: int) -> str:
+        text = self._branch.messages[position].text
         # Indented, so that no line of a result can pass for a step of its own.
-        return f"{self._label(position)} " + "\n  ".join(text.splitlines())
+        text = "\n  ".join(filter(str.strip, text.splitlines()))
+        size = count_tokens(text)
+        if size > tokens:
+            half = len(text) * tokens // size // 2
+            text = f"{text[:half]} […cut…] {text[len(text) - half :]}"
+        return f"{self._label(position)} {text}"
+
+    def _step(self, position: int) -> int:
+        return self._branch.entries[position].number
 
     def _label(self, position: int) -> str:
-        entry = self._branch.entries[position]
-        return f"[step {entry.number}] {entry.role}:"
+        return f"[step {self._step(position)}] {self._branch.entries[position].role}:"
 
 
-def _tail(target: str) -> str:
+def _fitting(lines: dict[int, str], ranked: list[int], tokens: int) -> dict[int, str]:
+    """All of the lines, or else the first in rank, with room for a notice of a gap after each."""
+    if tokens_of(lines.values()) <= tokens:
+        return dict(lines)
+    listed = {}
+    for position in ranked:
+        tokens -= tokens_of([lines[position]]) + GAP_TOKENS
+        if tokens < GAP_TOKENS:
+            break
+        listed[position] = lines[position]
+    return listed
+
+
+def _deed_line(deed: Deed) -> str:
+    action, outcome = deed.action, deed.outcome
+    status = "" if outcome.status == "ok" else f"{outcome.status}: "
+    told = outcome.line or outcome.output.strip() or (deed.said[-1].text if deed.said else "")
+    return f"{line(action.tool, 10)} {_shortened(action.target)} → {status}{line(told, 16)}"
+
+
+def _shortened(target: str) -> str:
     """A path is told by its end, and a command by its start."""
     names = target.split("/")
-    return line(target if " " in target or len(names) < 4 else "/".join(["…", *names[-2:]]), 14)
+    if " " not in target and len(names) > 3:
+        target = "/".join(["…", *names[-2:]])
+    return line(target, 20)
 
 
 def _sections(**lists: Sequence[object]) -> str:

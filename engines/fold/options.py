@@ -8,14 +8,14 @@ SMALLEST_CHECKPOINT = 300
 
 
 class FoldOptions(Options):
-    share: float = Field(default=0.36, gt=0, le=1, description="Of rewrites, how many get a fold.")
+    share: float | None = Field(default=None, description="Accepted, and has no effect.")
     lead_turns: int = Field(
-        default=12, ge=0, description="Start this many requests before a rewrite."
+        default=12, ge=0, description="With no digest, start this many requests before a rewrite."
     )
     trigger_tokens: int | None = Field(
         default=None,
         gt=0,
-        description="Fold after this many new tokens, in place of the scheduler.",
+        description="Fold and rewrite whenever this many tokens are new.",
     )
     keep_tokens: int = Field(
         default=2000, ge=0, description="The newest tokens, which a fold leaves."
@@ -24,7 +24,7 @@ class FoldOptions(Options):
         default=3000, ge=SMALLEST_CHECKPOINT, description="The most that a checkpoint takes."
     )
     requests: int = Field(
-        default=4, ge=1, le=16, description="Carriers written in one fold, at most."
+        default=8, ge=1, le=16, description="Carriers written in one fold, at most."
     )
     seconds: float = Field(default=120.0, gt=0, description="How long to wait for one role call.")
     workspace_root: str = Field(

@@ -15,8 +15,9 @@ from foldline.engines.fold.carriers import (
     TrackerOutput,
 )
 from foldline.engines.fold.checkpoint import line
+from foldline.engines.fold.validator import has_words
 
-CANDIDATES = 12
+CANDIDATES = 32
 OBLIGATIONS = 16
 
 
@@ -64,8 +65,14 @@ def resolved(context: ExecutionContext, ids: Collection[str]) -> ExecutionContex
 
 def restored(written: ExecutionContext | None, before: ExecutionContext) -> ExecutionContext:
     """The Compiler's context, with the open obligations that it left out and did not resolve."""
-    if written is None:
-        return before
+    if written is None or written == ExecutionContext():
+        return replace(before, current_focus=(), immediate_continuation=())
+    written = ExecutionContext(
+        tuple(filter(has_words, written.current_focus)),
+        tuple(filter(has_words, written.active_constraints)),
+        tuple(owed for owed in written.obligations if owed.resolved or has_words(owed.text)),
+        tuple(filter(has_words, written.immediate_continuation)),
+    )
     named = {obligation.obligation_id for obligation in written.obligations}
     vanished = [obligation for obligation in before.owed if obligation.obligation_id not in named]
     room = max(OBLIGATIONS - len(written.owed), 0)
@@ -73,7 +80,8 @@ def restored(written: ExecutionContext | None, before: ExecutionContext) -> Exec
 
 
 def numbered(edit: CarrierEdit) -> CarrierEdit:
-    """The edit with its claims numbered afresh, if their ids do not tell them apart."""
+    """The edit less its blank claims, numbered afresh if their ids do not tell them apart."""
+    edit = replace(edit, claims=tuple(c for c in edit.claims if has_words(c.proposition)))
     if len({claim.claim_id for claim in edit.claims} - {""}) == len(edit.claims):
         return edit
     claims = (replace(claim, claim_id=f"K{n}") for n, claim in enumerate(edit.claims, 1))
@@ -88,11 +96,11 @@ def unchanged(claim: Claim, prior: CarrierRecord | None) -> Claim | None:
 
 
 def authorised(
-    edits: Iterable[CarrierEdit], store: Registry, retired: Callable[[int], bool]
+    edits: Iterable[CarrierEdit], store: Registry, citable: Callable[[int], bool]
 ) -> Iterator[int]:
     """The cited steps that count as evidence, though the Tracker did not ask for them."""
     for edit in edits:
         for claim in edit.claims:
             old = unchanged(claim, store.get(store.edit_id(edit)))
             earlier = old.source_steps if old else ()
-            yield from (step for step in claim.source_steps if step in earlier or retired(step))
+            yield from (step for step in claim.source_steps if step in earlier or citable(step))

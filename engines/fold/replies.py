@@ -14,7 +14,7 @@ from foldline.engines.core.message import Part
 from foldline.engines.core.refs import parse_ref
 from foldline.engines.core.steps import Answer
 from foldline.engines.reduction.summary import spoken
-from foldline.engines.toolcalls.actions import action_of
+from foldline.engines.toolcalls.uses import uses_of
 
 Shape = TypeVar("Shape", bound=msgspec.Struct)
 
@@ -53,7 +53,7 @@ def _texts(answer: Answer) -> Iterator[str]:
     yield spoken(answer)
     for arguments in answer.arguments:
         yield arguments
-        yield from action_of(Part("call", arguments)).texts
+        yield from uses_of(Part("call", arguments), None)[0].action.texts
 
 
 def _objects(text: str) -> Iterator[dict[str, object]]:

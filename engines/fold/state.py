@@ -1,4 +1,4 @@
-"""What folds keep in a log's notes. Each note holds one fold's changes, never the whole state."""
+"""What folds keep in a log. Each record holds one fold's changes, never the whole state."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -13,6 +13,7 @@ from foldline.engines.fold.carriers import (
     SUBJECT,
     Candidate,
     CarrierRecord,
+    Claim,
     ExecutionContext,
     Grounding,
     Groundings,
@@ -20,13 +21,25 @@ from foldline.engines.fold.carriers import (
     Verdict,
 )
 
-ATTEMPT, SCAN, COMMIT, REQUEST = "fold.attempt", "fold.scan", "fold.commit", "fold.request"
+ATTEMPT = "fold.attempt"
+TRACKED = "fold.scan"
+COMMIT = "fold.commit"
+RECHECK = "fold.recheck"
+REQUEST = "fold.request"
 
 Outcome = Literal["unfinished", "committed", "rejected", "failed"]
 
 
+class Dropped(Struct, frozen=True):
+    """A claim or an edit that the log contradicted."""
+
+    subject: str
+    text: str
+    reason: str
+
+
 class FoldEvent(Struct, frozen=True):
-    """An attempt, noted as it starts and again as it ends, so that a crash also backs off."""
+    """An attempt, stored as it starts and again as it ends, so that a crash also backs off."""
 
     attempt: int
     time: float
@@ -37,16 +50,16 @@ class FoldEvent(Struct, frozen=True):
     requests: int
     urgent: bool
     failures: int  # in a row, this one included
-    credit: float  # folds that rewrites have earned and that are not yet made
     outcome: Outcome = "unfinished"
     reason: str = ""
     cost: float = 0.0  # in plain input tokens
     carrier_ids: tuple[str, ...] = ()
     block: int = 0  # its checkpoint
+    dropped: tuple[Dropped, ...] = ()
 
 
-class Scan(Struct, frozen=True):
-    """What survives a rejected fold."""
+class Tracked(Struct, frozen=True):
+    """How far the Tracker has read, and what it found. This survives a rejected fold."""
 
     position: int = 0
     candidates: tuple[Candidate, ...] = ()
@@ -58,6 +71,13 @@ class Commit(Struct, frozen=True):
     records: list[CarrierRecord]
     groundings: dict[str, Groundings]  # those that changed, by carrier id
     context: ExecutionContext
+
+
+class Recheck(Struct, frozen=True):
+    """The groundings that had changed by the newest rewrite, since the fold behind `block`."""
+
+    block: int
+    groundings: dict[str, Groundings]
 
 
 class Checkpoint(NamedTuple):
@@ -87,9 +107,18 @@ class Carried:
             self.context = commit.context
             for record in commit.records:
                 self.live.histories[record.carrier_id] = [record]
-        for carrier_id, changed in commit.groundings.items():
-            if current := (self.registry if dropped else self.live).get(carrier_id):
+        self.reground(commit.groundings, self.registry if dropped else self.live)
+
+    def reground(self, groundings: dict[str, Groundings], registry: Registry) -> None:
+        for carrier_id, changed in groundings.items():
+            if current := registry.get(carrier_id):
                 self.grounded(current).update(changed)
+
+    def standing(self, record: CarrierRecord) -> list[Claim]:
+        """Its claims that are neither retracted nor contradicted."""
+        groundings = self.grounded(record)
+        claims = [claim for claim in record.claims if not claim.retracted]
+        return [claim for claim in claims if groundings[claim.claim_id].verdict != "contradicted"]
 
     def grounded(self, record: CarrierRecord) -> Groundings:
         return self.groundings.setdefault((record.carrier_id, record.version), {})
@@ -104,12 +133,16 @@ def handoffs(turn: Turn) -> list[Block]:
     return found
 
 
-def carried(turn: Turn, root: str = "") -> Carried:
-    state, drops = Carried(Registry(root=root), Registry(root=root)), handoffs(turn)
+def carried(turn: Turn, root: str = "", until: int | None = None) -> Carried:
+    """`until` is the checkpoint of the last fold to count."""
+    state = Carried(Registry(root=root), Registry(root=root))
+    drops = handoffs(turn)
     for _, commit in reversed(list(turn.states(COMMIT, Commit))):
         block = turn.log.blocks[commit.block]
         dropped = any(d.number > commit.blocks_read and d.start < block.stop for d in drops)
         state.add(commit, block.stop, dropped=dropped)
+        if commit.block == until:
+            break
     return state
 
 
@@ -119,8 +152,8 @@ def request_fold(turn: Turn) -> None:
 
 
 def requested(turn: Turn, last: FoldEvent | None) -> bool:
-    notes = turn.log.states.get(REQUEST, [])[last.requests if last else 0 :]
-    return any(turn.log.on(turn.branch, note.at) for note in notes)
+    requests = turn.log.states.get(REQUEST, [])[last.requests if last else 0 :]
+    return any(turn.log.on(turn.branch, request.at) for request in requests)
 
 
 def rewrites_since(turn: Turn, event: FoldEvent) -> int:
@@ -153,6 +186,7 @@ class ClaimStatus(Struct, frozen=True):
     evidence_refs: tuple[str, ...]
     stale_since: str  # the ref of a later write, if there is one
     retracted: bool
+    reason: str  # why it is stale or contradicted
 
 
 class VersionStatus(Struct, frozen=True):
@@ -185,8 +219,12 @@ class FoldStatus(Struct, frozen=True):
 def fold_status(turn: Turn) -> FoldStatus:
     """Everything that folds hold on the turn's branch."""
     state = carried(turn)
-    noted = reversed(list(turn.states(ATTEMPT, FoldEvent)))
-    events = {(note.at, event.attempt): event for note, event in noted}
+    recheck = turn.latest(RECHECK, Recheck)
+    if recheck and recheck.block == state.folds[len(state.folds)].block:
+        state.reground(recheck.groundings, state.live)
+    # An attempt's end takes the place of its start.
+    attempts = reversed(list(turn.states(ATTEMPT, FoldEvent)))
+    events = {(stored.at, event.attempt): event for stored, event in attempts}
     carriers = [
         CarrierStatus(
             carrier_id,
@@ -198,7 +236,8 @@ def fold_status(turn: Turn) -> FoldStatus:
         for carrier_id, history in state.registry.histories.items()
     ]
     plans = [plan for plan in turn.log.plans if turn.log.on(turn.branch, plan.at)]
-    waiting, landings = {event.block for event in events.values()}, 0
+    waiting = {event.block for event in events.values()}
+    landings = 0
     for plan in plans:
         used = {n for c in plan.covers for n in (c.block, *turn.log.blocks[c.block].children)}
         landings += not waiting.isdisjoint(used)
@@ -209,6 +248,17 @@ def fold_status(turn: Turn) -> FoldStatus:
 
 def step_ref(step: int) -> str:
     return str(Ref("m", step)) if step else ""
+
+
+def why(grounding: Grounding) -> str:
+    """Why a claim is stale or contradicted; empty if it is neither."""
+    if not grounding.stale_step:
+        return ""
+    return f"{grounding.reason or 'a file changed'} ({step_ref(grounding.stale_step)})"
+
+
+def _stale_since(grounding: Grounding) -> str:
+    return "" if grounding.verdict == "contradicted" else step_ref(grounding.stale_step)
 
 
 def _version(state: Carried, record: CarrierRecord) -> VersionStatus:
@@ -223,8 +273,9 @@ def _version(state: Carried, record: CarrierRecord) -> VersionStatus:
             grounding(claim.claim_id).verdict,
             list(map(step_ref, claim.source_steps)),
             claim.evidence_refs,
-            step_ref(grounding(claim.claim_id).stale_step),
+            _stale_since(grounding(claim.claim_id)),
             claim.retracted,
+            why(grounding(claim.claim_id)),
         )
         for claim in record.claims
     ]

@@ -18,6 +18,7 @@ RULES = {
     9: "its base version is not the current one",
     10: "it changes nothing",
     11: "it cites steps outside the evidence",
+    12: "it is blank",
 }
 
 
@@ -49,7 +50,19 @@ def validate(output: CompilerOutput, package: EvidencePackage, store: Registry) 
         for claim in edit.claims:
             if outside := set(claim.source_steps).difference(package.evidence):
                 problems.append(Problem(11, index, claim.claim_id, tuple(sorted(outside))))
+        if is_blank(edit):
+            problems.append(Problem(12, index))
     return problems
+
+
+def is_blank(edit: CarrierEdit) -> bool:
+    """Whether it has no subject, or says nothing of it."""
+    said = [edit.summary, *(claim.proposition for claim in edit.claims)]
+    return not edit.subject.strip() or not any(map(has_words, said))
+
+
+def has_words(text: str) -> bool:
+    return any(character.isalnum() for character in text)
 
 
 def _bookkeeping(edit: CarrierEdit, store: Registry) -> Iterator[int]:

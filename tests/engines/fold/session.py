@@ -5,8 +5,11 @@ import re
 from types import SimpleNamespace
 
 from foldline.engines.core.branch import Branch
+from foldline.engines.core.checkpoints import Wish, want, writer_of
+from foldline.engines.core.features import Feature
 from foldline.engines.core.log import Log
 from foldline.engines.core.matching import follow, match
+from foldline.engines.core.scan import scanned
 from foldline.engines.core.steps import Answer, Compute
 from foldline.engines.core.turn import Terms, Turn
 from foldline.engines.core.view import Viewer
@@ -50,7 +53,8 @@ def diligent(role, instruction):
 class Session:
     def __init__(self, engines=("digest", "fold"), window=200_000, **options):
         self.log, self.branch, self.memo, self.viewer = Log(), Branch(), {}, Viewer(WIRE)
-        self.terms = Terms(window=window, engines=frozenset(engines))
+        features = dict.fromkeys([Feature.RECORD] if "digest" in engines else [])
+        self.terms = Terms(window=window, features=features)
         self.turns_left, self.now, self.asks = 0, 0.0, []
         scheduler = SimpleNamespace(turns_left=lambda _: self.turns_left)
         self.engine = Fold(scheduler, FoldOptions(**{"keep_tokens": 0} | options))
@@ -70,7 +74,7 @@ class Session:
 
     @property
     def grounder(self):
-        return Grounder(self.log, self.branch, Deeds().of(self.branch))
+        return Grounder(self.log, self.branch, scanned(self.turn, Deeds))
 
     def add(self, role, content, **fields):
         """Returns the message's step."""
@@ -124,6 +128,15 @@ class Session:
         request_fold(self.turn)
         self.after(*replies, **how)
         return self.status.attempts[-1]
+
+    def want(self, stop=None, tokens=3000):
+        """Stand in for a record that is about to outgrow its budget."""
+        want(self.turn, Wish(stop or self.branch.unit_start(len(self.branch) - 1), tokens))
+
+    def recheck(self):
+        """What a rewrite would now say of the newest checkpoint."""
+        self.run(self.engine.before(self.turn))
+        return writer_of(self.turn).recheck(self.turn, self.checkpoint)
 
     def rewrite(self):
         """Stand in for the digest: cover all but the newest unit, with the newest checkpoint."""

@@ -17,6 +17,7 @@ def work(session, rewrites, **how):
             spent += before * prices.cache_read + session.turn.tokens - before
             session.after(**how)
         session.rewrite()
+        session.want()
     return spent
 
 
@@ -35,15 +36,34 @@ def test_nothing_is_asked_until_a_rewrite_is_near():
     assert not session.after()
 
 
-def test_the_first_fold_waits_until_rewrites_have_paid_for_themselves():
+def test_a_fold_runs_only_when_the_record_asks_and_takes_only_its_oldest_chapters():
     session = Session()
-    session.read(20)
-    assert not session.after()
+    for _ in range(9):
+        session.read(12)
+        assert not session.after()
+        session.rewrite()
+    session.want(stop=25, tokens=500)
+    tracker, _ = session.after()
+    assert "[step 25]" in tracker.instruction
+    assert "[step 27]" not in tracker.instruction
+    assert (session.checkpoint.start, session.checkpoint.stop) == (0, 25)
+    assert not urgent(session.turn)
+    session.read(12)
     session.rewrite()
-    session.read(size=100_000)
     assert not session.after()
-    session.read(15, size=100)
+    session.want(stop=49)
     assert session.after()
+
+
+def test_a_client_that_keeps_outdating_the_checkpoint_gets_one_fold_to_a_rewrite():
+    session = Session()
+    session.read(5)
+    session.want()
+    for number in range(5):
+        session.after()
+        session.resend([WIRE.user(f"Fix bug {number}."), *session.branch.messages[1:]])
+        session.read()
+    assert len(session.asks) == 2
 
 
 def test_a_fold_waits_for_steps_that_it_can_read_whole():
@@ -55,19 +75,11 @@ def test_a_fold_waits_for_steps_that_it_can_read_whole():
     assert session.after()
 
 
-def test_a_rewrite_that_the_window_forces_gets_a_fold_even_if_it_is_the_first():
-    session = Session(window=50_000)
-    session.read(20)
-    assert session.after()
-
-
-@pytest.mark.parametrize(("engines", "folds"), [(["digest", "fold"], 10), (["fold"], 30)])
-def test_a_share_of_rewrites_get_a_fold(engines, folds):
-    session = Session(engines)
-    work(session, 30)
+def test_with_folds_alone_every_rewrite_gets_one():
+    session = Session(["fold"])
+    work(session, 12)
     status = session.status
-    assert status.rewrites == 30
-    assert folds <= status.landed == len(status.attempts) <= folds + 1
+    assert status.rewrites == status.landed == len(status.attempts) == 12
 
 
 def test_a_request_makes_one_fold_that_lands_at_once():

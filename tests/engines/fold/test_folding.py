@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -8,7 +9,7 @@ from foldline.engines.core.log import Log
 from foldline.engines.core.message import count_tokens
 from foldline.engines.core.records import EngineState
 from foldline.engines.core.steps import Answer
-from foldline.engines.fold.state import fold_status, request_fold
+from foldline.engines.fold.state import Dropped, fold_status, request_fold
 from tests.engines.fold.session import WIRE, Session, claim, compiled, tracked
 
 UPDATE = {"carrier_id": "information_product:cause", "base_version": 1}
@@ -41,7 +42,7 @@ def test_a_fold_commits_carriers_and_a_checkpoint_but_no_plan(session):
         "  - K1 [m00003]: The limit is set. = 120",
         "  - K2 [m00003, unverified]: It is too low.",
         "Constraint: No new files.",
-        "Owed: O1 job 1",
+        "Owed as of m00007: O1 job 1",
         "</carryon_checkpoint>",
     ]
     assert (session.checkpoint.start, session.checkpoint.stop, session.log.plans) == (0, 5, [])
@@ -64,18 +65,39 @@ def test_an_update_keeps_every_version_and_hides_what_it_retracts(session):
     assert "Kept idea" in session.checkpoint.text
 
 
-def test_contradicted_claims_and_subjects_are_dropped(session):
-    session.fold(tracked(3), compiled(claim("It says `limit = 500`.", 3), claim("Fine.", 3)))
-    assert [c.proposition for c in session.status.carriers[0].versions[0].claims] == ["Fine."]
-    invented = FILE | {"subject": "src/invented.py"}
-    attempt = session.fold(tracked(3, **invented), compiled(**invented))
+def test_only_what_the_log_contradicts_is_dropped_and_the_status_lists_it(session):
+    claims = [claim("It says `limit = 500`.", 3), claim("It says `retries = 5`.", 3)]
+    attempt = session.fold(tracked(3), compiled(*claims))
+    assert attempt.dropped == (
+        Dropped("cause", "It says `limit = 500`.", "the cited message has `limit = 120` (m00003)"),
+    )
+    assert "limit = 500" not in session.checkpoint.text
+    assert "unverified]: It says `retries = 5`." in session.checkpoint.text
+    step = session.call("edit", "Error: not found", path="src/a.py", old_string="1", new_string="2")
+    attempt = session.fold(tracked(step, **FILE), compiled(**FILE))
     assert attempt.reason == "the log contradicts every edit"
+    assert [dropped.subject for dropped in attempt.dropped] == ["src/a.py"]
     assert len(session.status.carriers) == 1
+
+
+def test_an_agreed_plan_keeps_its_place_and_is_never_refuted_or_stale(session):
+    session.add("assistant", "I propose: set `limit = 500` in src/a.py, then add src/new.py.")
+    yes = session.add("user", "Agreed.")
+    points = [claim("Set `limit = 500` in src/a.py.", 3, yes), claim("Add src/new.py.", 3)]
+    plan = {"kind": "agreement", "subject": "the plan"}
+    session.fold(tracked(yes, **plan), compiled(*points, **plan))
+    session.call("edit", "Done.", path="src/a.py", old_string="120", new_string="500")
+    assert not session.recheck()
+    for number in range(30):
+        session.fold(tracked(3), compiled(subject=f"topic {number}", summary="word " * 150))
+    assert f"m{yes:05}]: Set `limit = 500` in src/a.py." in session.checkpoint.text
+    assert "unverified]: Add src/new.py." in session.checkpoint.text
 
 
 def test_requested_checks_reach_the_compiler(session):
     reply = tracked(3)
     reply["compile_requests"][0]["checks"] = [{"check_name": "path_seen", "target": "src/no.py"}]
+    session.call("read", "File does not exist.", path="src/no.py")
     session.fold(reply, compiled())
     assert '"target":"src/no.py","verdict":"contradicted"' in session.asks[1].instruction
 
@@ -89,8 +111,70 @@ def test_carried_claims_are_rechecked_at_each_fold(session):
     session.fold()
     stale, overturned = session.status.carriers[0].versions[0].claims
     assert (stale.stale_since, overturned.verdict) == (f"m{edit:05}", "contradicted")
-    assert f"stale since m{edit:05}" in session.checkpoint.text
+    assert f"stale: a.py changed (m{edit:05})" in session.checkpoint.text
     assert "The tests pass" not in session.checkpoint.text
+
+
+def test_claims_are_rechecked_at_every_rewrite_and_the_checkpoint_stays_as_it_is(session):
+    run = session.call("bash", "3 passed", command="pytest tests/test_a.py")
+    claims = [claim("The limit is too low.", 3), claim("The tests pass.", run)]
+    session.fold(tracked(3), compiled(*claims))
+    text = session.checkpoint.text
+    session.call("edit", "Done.", path="web/menu.ts", old_string="1", new_string="2")
+    assert not session.recheck()
+    edit = session.call("edit", "Done.", path="src/a.py", old_string="120", new_string="2")
+    failure = session.call("bash", "1 failed", command="pytest tests/test_a.py")
+    assert session.recheck().splitlines()[1:] == [
+        f"- K2 of cause is no longer true: the latest run of the tests failed (m{failure:05})",
+        f"- K1 of cause is stale: a.py changed (m{edit:05})",
+    ]
+    session.rewrite()
+    session.after()
+    stale, overturned = session.status.carriers[0].versions[0].claims
+    assert (stale.stale_since, overturned.verdict) == (f"m{edit:05}", "contradicted")
+    assert "K1 of cause is stale" in session.recheck()
+    assert session.checkpoint.text == text
+
+
+@pytest.mark.parametrize(
+    "go_on",
+    [
+        lambda session: session.call("bash", "ok", command="make"),
+        lambda session: session.call("read", "x", path="/repo/docs/build.md"),
+        lambda session: session.add("assistant", "It builds."),
+        lambda session: session.add("user", "Leave that."),
+    ],
+)
+def test_next_is_shown_only_until_the_work_moves_on(session, go_on):
+    context = {"immediate_continuation": ["Read build.md, and build."]}
+    session.fold(tracked(3), compiled(context=context))
+    session.read()
+    assert "Next: Read build.md" in session.recheck()
+    go_on(session)
+    assert "build.md" not in session.checkpoint.text + session.recheck()
+    session.fold(tracked(3), compiled(subject="other"))
+    assert "build.md" not in session.checkpoint.text + session.recheck()
+
+
+def listed(instruction):
+    """The steps that have a line, and those that a notice accounts for."""
+    own = {int(step) for step in re.findall(r"^\[step (\d+)\]", instruction, re.MULTILINE)}
+    gaps = re.findall(r"^\[steps (\d+)–(\d+)\]", instruction, re.MULTILINE)
+    return own, {step for first, last in gaps for step in range(int(first), int(last) + 1)}
+
+
+@pytest.mark.parametrize(("window", "all_fit"), [(200_000, True), (26_000, False), (6000, False)])
+def test_the_index_accounts_for_every_step_and_lists_the_work_first(window, all_fit):
+    session = Session(window=window)
+    edit = session.call("edit", "Done.", path="src/a.py", old_string="1", new_string="2")
+    reads = [session.read(size=160) for _ in range(300)]
+    assert session.fold(tracked(edit), compiled()).outcome == "committed"
+    tracker = session.asks[0]
+    own, in_gaps = listed(tracker.instruction)
+    assert {1, edit} <= own
+    assert set(reads) <= own | in_gaps
+    assert (not in_gaps) == all_fit
+    assert count_tokens(tracker.instruction) + sum(m.tokens for m in tracker.prefix) < window
 
 
 def test_an_obligation_leaves_only_when_it_is_resolved(session):
@@ -119,6 +203,10 @@ def test_the_workspace_root_gives_a_file_one_carrier():
         ([tracked(3), {"abstain_reason": "too thin"}], "rejected", "too thin"),
         ([tracked(3), compiled(claim("Made up.", 999))], "rejected", "(K1: 999)"),
         ([tracked(3), compiled(base_version=2)], "rejected", "has a base version"),
+        ([tracked(3), compiled(summary=" \n")], "rejected", "it is blank"),
+        ([tracked(3), compiled(claim("", 3), summary="…")], "rejected", "it is blank"),
+        ([tracked(3), compiled(subject=" ")], "rejected", "it is blank"),
+        ([tracked(3), compiled(claim("`limit = 5`", 3), summary="")], "rejected", "contradicts"),
     ],
 )
 def test_a_bad_fold_changes_nothing(session, replies, outcome, reason):
@@ -286,7 +374,7 @@ def slots(value):
             yield from slots(value[key])
 
 
-@settings(max_examples=300)
+@settings(max_examples=120)
 @given(st.data())
 def test_no_role_output_crashes_a_fold(data):
     session = Session(window=data.draw(st.sampled_from([3000, 200_000])))

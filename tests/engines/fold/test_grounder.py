@@ -2,11 +2,9 @@ import json
 
 import pytest
 
-from foldline.engines.fold.carriers import Check, Claim
-from foldline.engines.fold.literals import ground_claim
-from tests.engines.fold.session import WIRE, Session
-
-IMAGE = [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}]
+from foldline.engines.fold.carriers import SUBJECT, CarrierEdit, Check, Claim
+from foldline.engines.fold.verdicts import ground_claim, rechecked
+from tests.engines.fold.session import Session
 
 
 @pytest.fixture
@@ -19,11 +17,16 @@ def verdict(session, name, target, expected=None, steps=()):
 
 
 def grounded(session, proposition, *steps, value=None, refs=()):
-    return ground_claim(session.grounder, Claim("K1", proposition, value, steps, refs), "", 0)
+    """The claim and its grounding, as a fold would leave them."""
+    claim = Claim("K1", proposition, value, steps, refs)
+    finding = CarrierEdit("C1", "information_product", "cause", "", claims=(claim,))
+    claim, grounding = ground_claim(session.grounder, finding, claim, 0)
+    before = {SUBJECT: grounding, "K1": grounding}
+    return claim, (before | rechecked(session.grounder, finding, before))["K1"]
 
 
-def edit(session, path, result="Done."):
-    return session.call("edit", result, path=path, old_string="a", new_string="b")
+def edit(session, path, result="Done.", old="limit = 120"):
+    return session.call("edit", result, path=path, old_string=old, new_string="b")
 
 
 @pytest.mark.parametrize(
@@ -34,9 +37,9 @@ def edit(session, path, result="Done."):
         ("/repo/src/app.py", "supported"),
         ("docs/My Notes.md", "supported"),
         ("lib/win.c", "supported"),
-        ("lib/app.py", "contradicted"),
-        ("src/app.p", "contradicted"),
-        ("src/boast.py", "contradicted"),
+        ("lib/app.py", "unknown"),
+        ("src/app.p", "unknown"),
+        ("src/boast.py", "unknown"),
         ("elsewhere/notes/a.md", "unknown"),
         ("src/wish.py", "unknown"),
     ],
@@ -91,7 +94,7 @@ def test_a_file_changed_only_if_a_write_succeeded(session):
         ("75", "unknown"),
         ("41", "unknown"),
         ("limit = 121", "contradicted"),
-        ("all is well", "contradicted"),
+        ("all is well", "unknown"),
     ],
 )
 def test_a_quote_is_present_whatever_its_spacing(session, quote, expected):
@@ -112,30 +115,13 @@ def test_a_citation_is_repaired_when_the_quote_is_elsewhere(session):
     assert (claim.source_steps, grounding.verdict) == ((wrong, right), "supported")
 
 
-def test_what_the_text_may_lack_is_unknown(session):
-    steps = [
-        session.call("bash", "a\n[... 900 lines truncated ...]\nz", command="make"),
-        session.add("user", IMAGE),
-        session.call("read", "The price is 40 euros. " * 40, path="shop.txt"),
-    ]
-    session.add("assistant", "Noted.")
-    session.add("user", "Go on.")
-    messages = list(session.branch.messages)
-    pruned = json.loads(messages[-3].raw) | {"content": "[cleared]"}
-    messages[-3] = WIRE.describe(json.dumps(pruned).encode())
-    session.resend(messages)
-    for step in steps:
-        assert verdict(session, "quote", "40 euros", steps=[step]) == "unknown"
-    assert verdict(session, "quote", "40 euros", steps=[1]) == "contradicted"
-
-
 @pytest.mark.parametrize(
     ("command", "status", "expected"),
     [
         ("make  build", "2", "supported"),
         ("make build", None, "supported"),
         ("make build", "0", "contradicted"),
-        ("make deploy", None, "contradicted"),
+        ("make deploy", None, "unknown"),
         ("make lint", "0", "unknown"),
         ("make docs", None, "unknown"),
     ],
@@ -215,6 +201,8 @@ def test_a_later_write_makes_a_claim_stale_and_never_false(session):
         "There is no `src/gone.py`.",
         "src/new.py must be created.",
         "2 tests pass.",
+        "The login test passes.",
+        "Reading src/gone.py failed.",
         "The tests do not pass.",
         "The test passes a flag to the parser.",
         "The tests should pass once and/or Node.js is updated.",
@@ -226,6 +214,93 @@ def test_a_true_claim_that_asserts_no_literal_is_not_contradicted(session, propo
     session.call("read", "File does not exist.", path="src/gone.py")
     step = session.call("bash", "1 failed, 2 passed", command="pytest")
     assert grounded(session, proposition, step)[1].verdict != "contradicted"
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ("558,022 tokens", "supported"),
+        ("18 files, +178/-137", "supported"),
+        ("$40.5", "supported"),
+        ("41 lines net", "unknown"),
+        ("558K", "unknown"),
+        ("18 folders", "unknown"),
+        ("3f9a2c1", "unknown"),
+        ("about half", "unknown"),
+    ],
+)
+def test_a_value_in_other_words_is_never_dropped(session, value, expected):
+    output = "input_tokens=558022 cost=40.50\n3f9b2c1 18 files changed, 178 added(+), 137 gone(-)"
+    step = session.call("bash", output, command="./report")
+    assert grounded(session, "That is the total.", step, value=value)[1].verdict == expected
+
+
+@pytest.mark.parametrize(
+    ("proposition", "path", "old", "stale"),
+    [
+        ("It sets `limit = 120`.", "src/a.py", "120", True),
+        ("It sets `limit = 120`.", "src/a.py", "import os", False),
+        ("It sets `limit = 120`.", "lib/src.py", "limit = 120", False),
+        ("`acquire()` never returns.", "src/a.py", "while True:", True),
+        ("The loop never ends.", "/repo/src/a.py", "while True:", True),
+        ("b.py calls it.", "src/b.py", "x", True),
+    ],
+)
+def test_a_finding_goes_stale_only_with_what_it_rests_on(session, proposition, path, old, stale):
+    code = "import os\nlimit = 120\ndef acquire():\n  while True:"
+    step = session.call("read", code, path="src/a.py")
+    later = edit(session, path, old=old)
+    assert grounded(session, proposition, step)[1].stale_step == (later if stale else 0)
+
+
+@pytest.mark.parametrize(
+    ("command", "path", "stale"),
+    [
+        ("go test ./cli/pool/...", "/repo/cli/pool/slot.go", True),
+        ("go test ./cli/pool/...", "/repo/cli/menu/menu.go", False),
+        ("cd /repo && go test ./...", "/repo/cli/menu/menu.go", True),
+        ("go test ./...", "/repo/.github/workflows/ci.yml", False),
+        ("pytest tests/test_pool.py::test_a", "src/pool.py", True),
+        ("pytest tests/test_pool.py", "src/menu.py", False),
+        (".venv/bin/python -m pytest tests/", "src/menu.py", True),
+    ],
+)
+def test_a_test_result_goes_stale_with_its_code_until_it_is_rerun(session, command, path, stale):
+    run = session.call("bash", "Exit code 0\n3 passed", command=command)
+    later = edit(session, path)
+    assert grounded(session, "The tests pass.", run)[1].stale_step == (later if stale else 0)
+    session.call("bash", "Exit code 0\n3 passed", command=command)
+    assert not grounded(session, "The tests pass.", run)[1].stale_step
+
+
+def test_a_failure_that_was_later_fixed_is_stale_and_not_false(session):
+    failure = session.call("bash", "1 failed", command="pytest")
+    fixed = session.call("bash", "1 passed", command="pytest")
+    _, grounding = grounded(session, "The tests fail because the pool is small.", failure)
+    assert (grounding.verdict, grounding.stale_step) == ("supported", fixed)
+
+
+def script(session, source, *printed):
+    """Codex's `exec`, whose JavaScript calls the tools."""
+    call = {"id": "s", "type": "function", "function": {"name": "exec", "arguments": source}}
+    session.add("assistant", None, tool_calls=[call])
+    output = "\n".join(["Script completed\nWall time 0.4 seconds\nOutput:", *printed])
+    return session.add("tool", output, tool_call_id="s")
+
+
+def test_calls_inside_a_script_are_read_like_direct_calls(session):
+    source = 'text(await tools.exec_command({"cmd": "%s"}));'
+    read = script(
+        session, source % "cat src/a.py", json.dumps({"exit_code": 0, "output": 'a = "b"\n'})
+    )
+    run = script(session, source % "pytest", json.dumps({"exit_code": 1, "output": "1 failed\n"}))
+    patch = '*** Begin Patch\n*** Update File: src/a.py\n@@\n-a = "b"\n+a = 2\n*** End Patch'
+    patched = script(session, f"text(await tools.apply_patch({json.dumps(patch)}));", "{}")
+    _, grounding = grounded(session, 'It sets `a = "b"`.', read)
+    assert (grounding.verdict, grounding.stale_step) == ("supported", patched)
+    assert grounded(session, "The tests pass.", run)[1].verdict == "contradicted"
+    assert verdict(session, "command_ran", "pytest", "1") == "supported"
+    assert verdict(session, "file_changed", "src/a.py") == "supported"
 
 
 def test_one_true_literal_does_not_vouch_for_a_false_number(session):
@@ -243,14 +318,14 @@ def test_one_true_literal_does_not_vouch_for_a_false_number(session):
         ("It logs `waited <seconds> for a slot`.", "unknown"),
         ("The sources are `src/*.py`.", "unknown"),
         ('It logs "for a slot," and goes on.', "supported"),
-        ("`Pool.release_slot()` blocks.", "contradicted"),
-        ("It logs `waited ... for a socket`.", "contradicted"),
+        ("`Pool.release_slot()` blocks.", "unknown"),
+        ("It logs `waited ... for a socket`.", "unknown"),
         ("Login fails on the latest Safari.", "unknown"),
         ("Login fails for the test account.", "unknown"),
         ("The parser fails on tests/pool.py.", "supported"),
-        ("The login test fails.", "contradicted"),
+        ("The login test fails.", "unknown"),
         ("`pytest` fails.", "contradicted"),
-        ("PoolTest fails.", "contradicted"),
+        ("PoolTest fails.", "unknown"),
     ],
 )
 def test_a_claim_is_read_as_people_write_it(session, proposition, expected):
