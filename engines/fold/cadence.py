@@ -67,6 +67,6 @@ def _branches_die(turn: Turn) -> bool:
     if not dead:
         return False
     # A reply is `relayed` only if the client built on the very history that it answered.
-    needed = PROOF_REPLIES * 2**dead
+    needed = PROOF_REPLIES << dead  # doubled for each
     replies = (entry for entry in reversed(turn.branch.entries) if entry.role == "assistant")
     return sum(entry.relayed for entry in islice(replies, needed)) < needed

@@ -143,7 +143,7 @@ def _recheck(grounder: Grounder, claim: Claim, subject: str, grounding: Groundin
     cited = grounder.positions(claim.source_steps)
     since = grounding.since
     paths = [path for path in (subject, *literals.paths, *literals.names) if path]
-    changes = []
+    changes: list[Finding] = []
     if (test := literals.test) and (runs := _runs(grounder, test, cited)):
         latest = runs[-1]
         if latest.passed == test.passed:

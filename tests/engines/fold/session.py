@@ -8,7 +8,7 @@ from foldline.engines.core.branch import Branch
 from foldline.engines.core.checkpoints import Wish, want, writer_of
 from foldline.engines.core.features import Feature
 from foldline.engines.core.log import Log
-from foldline.engines.core.matching import follow, match
+from foldline.engines.core.matching import log_reply, match
 from foldline.engines.core.scan import scanned
 from foldline.engines.core.steps import Answer, Compute
 from foldline.engines.core.turn import Terms, Turn
@@ -80,7 +80,7 @@ class Session:
         """Returns the message's step."""
         message = WIRE.describe(json.dumps({"role": role, "content": content, **fields}).encode())
         if role == "assistant" and self.branch:
-            follow(self.log, self.branch.tip, [message], 0.0, relayed=True)
+            log_reply(self.log, self.branch.tip, [message], 0.0)
         history = [*self.branch.messages, message]
         self.branch = match(self.log, history, 0.0, self.branch, len(self.branch))
         return self.branch.tip.number
