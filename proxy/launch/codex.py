@@ -6,13 +6,16 @@ from functools import reduce
 from pathlib import Path
 
 from foldline.proxy.config import merged
+from foldline.proxy.http.residency import CHATGPT_PATH, REFUSAL
 from foldline.proxy.http.routes import BUILT_IN
+from foldline.proxy.launch import workspace
 from foldline.proxy.launch.files import Table, read_json, read_toml, table
 from foldline.proxy.launch.invocation import Invocation, LaunchError
 
 SYSTEM = Path("/etc/codex/config.toml")
 LOCAL_PORTS = {"ollama": 11434, "lmstudio": 1234}
 OVERRIDE = ("-c", "--config")
+NO_MODEL = ("login", "logout", "-h", "--help", "-V", "--version")
 
 
 def point(run: Invocation) -> None:
@@ -36,7 +39,10 @@ def point(run: Invocation) -> None:
     if name != "openai" and not provider:
         raise LaunchError(f"Codex's configuration has no [model_providers.{name}]. Add it.")
     saved = config.get("openai_base_url") if name == "openai" else provider.get("base_url")
-    url = json.dumps(run.via(run.upstream or str(saved or _by_login(run))))
+    upstream = run.upstream or str(saved or _by_login(run))
+    if CHATGPT_PATH in upstream and not run.has(*NO_MODEL):
+        _refuse_residency(run, config)
+    url = json.dumps(run.via(upstream))
     if name == "openai":
         override = f"openai_base_url={url}"
     elif "." in name:  # Codex splits a key at every dot, quoted or not
@@ -46,6 +52,11 @@ def point(run: Invocation) -> None:
     # The last override wins, and those after a subcommand may displace those before it.
     at = max((where.stop for where, _ in run.find(*OVERRIDE)), default=0)
     run.args[at:at] = ["-c", override]
+
+
+def _refuse_residency(run: Invocation, config: Table) -> None:
+    if region := workspace.region(run, config):
+        raise LaunchError(REFUSAL.format(region=region))
 
 
 def _config(run: Invocation) -> Table:

@@ -6,9 +6,11 @@ import msgspec
 
 from foldline.engines.economics.report import Totals
 from foldline.proxy.admin.figures import BASELINE, Figures
+from foldline.proxy.admin.reasons import passed_through
 from foldline.proxy.admin.wording import money
 from foldline.proxy.health import Health
 from foldline.proxy.launch.files import Table
+from foldline.proxy.launch.tally import Tally
 from foldline.proxy.launch.upstreams import look
 
 NOTHING = (
@@ -17,7 +19,7 @@ NOTHING = (
 )
 
 
-def farewell(health: Health, reused: dict[str, Table]) -> list[str]:
+def farewell(health: Health, tally: Tally, reused: dict[str, Table]) -> list[str]:
     lines = [*_saving(health.totals)]
     for origin, before in reused.items():
         after = look(f"{origin}/status").get("totals")
@@ -27,7 +29,8 @@ def farewell(health: Health, reused: dict[str, Table]) -> list[str]:
         since = {name: after[name] - before.get(name, 0) for name in Totals.__struct_fields__}
         totals = msgspec.convert(since, Totals)
         lines += (f"at {origin}, all clients together: {line}" for line in _saving(totals))
-    lines += (f"{count} passed through untouched: {why}." for why, count in health.bypasses.items())
+    for reason, count in (health.bypasses + tally.bypasses).items():
+        lines.append(passed_through(count, reason))
     causes = dict.fromkeys(f"{fault.kind} fault: {fault.cause}" for fault in health.faults)
     return [*(lines or [NOTHING]), *causes]
 

@@ -7,6 +7,9 @@ const redirected = new Map();
 function isModelCall(url, init, request) {
   if ((init?.method ?? request?.method)?.toUpperCase() !== "POST") return false;
   if (/\/(chat\/completions|responses)$/.test(url.pathname)) return true;
+  if (/\/models\/.+:(generateContent|streamGenerateContent|countTokens)$/.test(url.pathname)) {
+    return true;
+  }
   // MCP servers take posts at /messages too.
   const headers = new Headers(init?.headers ?? request?.headers);
   return /\/messages(\/count_tokens)?$/.test(url.pathname) && headers.has("anthropic-version");

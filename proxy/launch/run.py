@@ -10,18 +10,22 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from foldline.proxy.admin.gate import dashboard_link
 from foldline.proxy.cli.serve import run_loop
 from foldline.proxy.config import Settings
 from foldline.proxy.http.server import serving
-from foldline.proxy.launch import aider, claude, codex, hook, qwen, variables
+from foldline.proxy.launch import aider, claude, codex, gemini, hook, qwen, variables
 from foldline.proxy.launch.child import supervise
 from foldline.proxy.launch.farewell import farewell
 from foldline.proxy.launch.invocation import Invocation, LaunchError
+from foldline.proxy.launch.tally import Tally
 from foldline.proxy.launch.upstreams import INHERITED, Upstreams
+from foldline.proxy.launch.way_out import ways_out
 
 AGENTS: dict[str, Callable[[Invocation], None]] = {
     "claude": claude.point,
     "codex": codex.point,
+    "gemini": gemini.point,
     "opencode": hook.point_opencode,
     "pi": hook.point_pi,
     "qwen": qwen.point,
@@ -50,21 +54,25 @@ def run(settings: Settings, command: Sequence[str], chosen: bool) -> int:
         update={"host": LOOPBACK, "port": 0, "upstream": None, "limits": limits}
     )
     try:
-        return run_loop(_run(private, program, command[1:], settings.upstream if chosen else None))
+        return run_loop(_run(private, program, command, settings.upstream if chosen else None))
     except LaunchError as error:
         _say(str(error))
         return REFUSED
 
 
-async def _run(settings: Settings, program: str, args: Sequence[str], upstream: str | None) -> int:
+async def _run(
+    settings: Settings, program: str, command: Sequence[str], upstream: str | None
+) -> int:
+    tally = Tally()
     async with serving(settings) as services:
+        services.health.watchers.append(tally.note)
         upstreams = Upstreams(services.routes, services.url, os.environ)
         with TemporaryDirectory(prefix="foldline-") as scratch:
             async with upstreams.registrar() as registrar:
                 invocation = Invocation(
                     program,
-                    list(args),
-                    _unproxied(dict(os.environ)),
+                    list(command[1:]),
+                    _environment(settings),
                     Path.cwd(),
                     Path.home(),
                     Path(scratch),
@@ -74,13 +82,30 @@ async def _run(settings: Settings, program: str, args: Sequence[str], upstream: 
                 )
                 AGENTS.get(Path(program).stem.lower(), variables.point)(invocation)
                 invocation.env[INHERITED] = upstreams.inherited
+                _say(f"dashboard, while this runs: {dashboard_link(services.url, services)}")
                 try:
                     code = await supervise(invocation)
                 except OSError as error:
                     _say(f"Cannot start {program}: {error.strerror}.")
                     return CANNOT_START
-    _say(*invocation.notes, *await asyncio.to_thread(farewell, services.health, upstreams.reused))
+        await services.sessions.flush()
+        ways = await ways_out(services.store, tally.outgrown, _own_options(command), command)
+    closing = await asyncio.to_thread(farewell, services.health, tally, upstreams.reused)
+    _say(*invocation.notes, *ways, *closing)
     return code
+
+
+def _own_options(command: Sequence[str]) -> list[str]:
+    """What the user typed between `foldline run` and the agent's command."""
+    typed = sys.argv[2 : -len(command)]
+    return [option for option in typed if option != "--"]
+
+
+def _environment(settings: Settings) -> dict[str, str]:
+    env = _unproxied(dict(os.environ))
+    if "://" not in settings.db:  # so that `foldline status --line` finds this run's store
+        env["FOLDLINE_DB"] = str(Path(settings.db).expanduser().absolute())
+    return env
 
 
 def _unproxied(env: dict[str, str]) -> dict[str, str]:

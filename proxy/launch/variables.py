@@ -15,6 +15,7 @@ VENDORS = (
         "DEEPSEEK_API_BASE": f"{BUILT_IN['deepseek']}/beta",
     },
     {"OPENROUTER_API_BASE": BUILT_IN["openrouter"]},
+    {"GOOGLE_GEMINI_BASE_URL": BUILT_IN["gemini"]},
 )
 
 

@@ -44,6 +44,8 @@ class Ended(NamedTuple):
 class RealAgent:
     """A subclass has `configure`, `command` and `shell`."""
 
+    resuming = None  # the arguments that name a session to resume, if not the latest
+
     def __init__(self, folder, upstream):
         assert PROGRAMS.exists(), "Run .ci/agents first."
         self.home, self.work, self.db = folder / "home", folder / "work", folder / "log.db"
@@ -106,7 +108,8 @@ class Claude(RealAgent):
 
     def command(self, prompt, options, resume):
         options = options or ["--permission-mode", "default", "--allowedTools", "Bash", "Agent"]
-        return ["claude", "-p", prompt, *["--continue"] * resume, *options]
+        again = (self.resuming or ["--continue"]) * resume
+        return ["claude", "-p", prompt, *again, *options]
 
     def shell(self, command):
         return Call("Bash", {"command": command})
@@ -131,9 +134,11 @@ class Accounts(BaseHTTPRequestHandler):
     def do_GET(self):
         account = {
             "id": "account",
-            "workspace_backend_origin": f"https://127.0.0.1:{self.server.server_port}",
+            "workspace_backend_origin": "https://127.0.0.1:{port}",
             "account_routing_override": "NO_CONSTRAINT",
+            **self.server.routing,
         }
+        account = {name: v.format(port=self.server.server_port) for name, v in account.items()}
         self.send_response(200 if self.path.endswith("/accounts/check") else 404)
         self.end_headers()
         self.wfile.write(json.dumps({"accounts": [account]}).encode())
@@ -142,18 +147,19 @@ class Accounts(BaseHTTPRequestHandler):
         pass
 
 
-def serve_accounts():
+def serve_accounts(routing):
     """It lasts as long as the test's process."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Accounts)
+    server.routing = routing
     Thread(target=server.serve_forever, daemon=True).start()
     return f"http://127.0.0.1:{server.server_port}"
 
 
 class Codex(RealAgent):
-    def configure(self, upstream):
+    def configure(self, upstream, **routing):
         lines = [
             f'openai_base_url = "{upstream}/backend-api/codex"',
-            f'chatgpt_base_url = "{serve_accounts()}/backend-api"',
+            f'chatgpt_base_url = "{serve_accounts(routing)}/backend-api"',
             f"model_context_window = {WINDOW}",
             "check_for_update_on_startup = false",
             'web_search = "disabled"',
@@ -172,7 +178,7 @@ class Codex(RealAgent):
 
     def command(self, prompt, options, resume):
         options = options or ["--sandbox", "danger-full-access"]
-        again = ["resume", "--last"] * resume
+        again = (self.resuming or ["resume", "--last"]) * resume
         return ["codex", "exec", "--skip-git-repo-check", *options, *again, prompt]
 
     def shell(self, command, **more):
@@ -238,3 +244,39 @@ class Pi(RealAgent):
 
     def shell(self, command):
         return Call("bash", {"command": command})
+
+
+class GeminiCli(RealAgent):
+    def configure(self, upstream):
+        settings = {
+            "privacy": {"usageStatisticsEnabled": False},
+            "telemetry": {"enabled": False},
+            "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+            "tools": {"useRipgrep": False},
+        }
+        self.save(".gemini/settings.json", settings)
+        self.settings = settings
+        self.env["GEMINI_API_KEY"] = "dummy"
+        self.env["GEMINI_CLI_TRUST_WORKSPACE"] = "true"
+        self.env["GOOGLE_GEMINI_BASE_URL"] = upstream
+
+    def sign_in(self):
+        """Without foldline, it takes a base URL only once the kind of sign-in has been saved."""
+        chosen = {"security": {"auth": {"selectedType": "gemini-api-key"}}}
+        self.save(".gemini/settings.json", self.settings | chosen)
+
+    def command(self, prompt, options, resume):
+        again = ["--resume", "latest"] * resume
+        return [
+            "gemini",
+            "--model",
+            "gemini-3.1-pro-preview",
+            "--yolo",
+            *again,
+            *options,
+            "-p",
+            prompt,
+        ]
+
+    def shell(self, command):
+        return Call("run_shell_command", {"command": command})

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections import Counter
 from functools import partial
 from itertools import pairwise
@@ -11,9 +12,9 @@ import pytest
 
 from foldline.proxy.http.routes import WIRES
 from tests.external.offline import offline
-from tests.external.real_agents import WINDOW, Claude, Codex, OpenCode, Pi
+from tests.external.real_agents import WINDOW, Claude, Codex, GeminiCli, OpenCode, Pi
 from tests.support.dialect import event
-from tests.support.script import Answer, Call, Raw
+from tests.support.script import Answer, Call, Raw, bill
 
 pytestmark = [pytest.mark.external, pytest.mark.timeout(240)]
 
@@ -66,6 +67,7 @@ class Model:
         assert not self.upstream.violations
         assert (code, len(self.upstream.steps)) == (0, 0), out[-1000:] + err[-1000:]
         assert "All done." in out
+        self.said = err
         assert "fault" not in err
         return re.findall(r"^foldline: (.*)", err, re.MULTILINE)[-1]
 
@@ -129,11 +131,17 @@ async def test_a_task_outgrows_the_window_and_the_agent_never_compacts(kind, ups
         assert "The child has finished." in own[-1].text
         last = own[-1]
         upstream.queue(search, retrieve)
+        resume = shlex.split(re.search("to resume: (.*)", model.said)[1])
+        assert resume[:5] == ["foldline", "run", "--window", str(WINDOW), "--"]
+        agent.resuming = resume[-2:]
         await model.finishes("Once more.", resume=True)
         assert own[-3].cached >= 0.95 * last.tokens
         assert BURIED in own[-1].results[0]
         assert not model.compactions
     assert len(await model.sessions()) == 1 + delegates
+
+    export = shlex.split(re.search("to leave for good: foldline (.*) >", model.said)[1])
+    assert "Read the listing." in (await agent.foldline(*export)).out
 
     if delegates:
         replayed = await agent.foldline("replay", "--json", *map(str, agent.logs()))
@@ -264,3 +272,41 @@ async def test_codex_resumes_the_same_sessions_with_and_without_foldline(upstrea
     await agent.execute(*agent.command("Third, direct.", (), True))
     assert line.startswith("1 request")
     assert re.search("First, direct.*Second, proxied.*Third", model.own[-1].text, re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [{"account_routing_override": "us"}, {"workspace_backend_origin": "https://localhost:{port}"}],
+    ids=["override", "origin"],
+)
+@offline
+async def test_a_workspace_with_data_residency_is_refused(kind, upstream, tmp_path):
+    agent = Codex(tmp_path, upstream.url)
+    agent.configure(upstream.url, **kind)
+    code, _, err = await agent.run("Hello.")
+    assert (code, upstream.requests) == (2, [])
+    assert "has data residency" in err
+
+
+@offline
+async def test_gemini_cli_passes_rewrites_and_costs_less_than_direct(upstream, tmp_path):
+    model = Model(GeminiCli, upstream, tmp_path)
+    agent = model.agent
+    upstream.window = 1_000_000
+    upstream.rules.least_cached = 4096
+    upstream.queue(*model.reads(range(36)), search, retrieve, *model.reads([36]))
+    line = await model.finishes("Read the listing.")
+    proxied = bill(upstream.received)
+    assert int(re.search(r"(\d+) rewrites?. Saved", line)[1]) >= 1
+    assert "line 151 of part 3 in the listing" in model.own[38].results[0]
+    assert "search_context" in model.own[-1].text  # the hidden rounds are put back
+    assert len(await model.sessions()) == 1
+
+    upstream.received.clear()
+    upstream.expire_cache()
+    upstream.queue(*model.reads(range(37)), "All done.")
+    agent.sign_in()
+    direct = await agent.execute(*agent.command("Read the listing.", (), False))
+    assert "All done." in direct.out
+    print(f"Gemini CLI: {proxied / bill(upstream.received):.2f} of the direct bill. {line}")
+    assert proxied < bill(upstream.received)

@@ -201,3 +201,9 @@ def count(text):
     """The mock's tokenizer: four characters a token, or one wide character."""
     wide = 0 if text.isascii() else (len(text.encode(errors="replace")) - len(text)) // 2
     return max(len(text) - wide, 0) // 4 + wide
+
+
+def bill(requests, cache_read=0.1, output=6):
+    """What these cost in plain input tokens, where a write to the cache costs nothing extra."""
+    answered = [request for request in requests if request.answer]
+    return sum(r.tokens - r.cached * (1 - cache_read) + r.output * output for r in answered)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from foldline.proxy.launch import claude, codex, qwen
+from foldline.proxy.launch import claude, codex, gemini, qwen
 from foldline.proxy.launch.invocation import Invocation
 
 
@@ -12,6 +12,7 @@ def invocation(tmp_path, monkeypatch):
     monkeypatch.setattr(claude, "MANAGED", tmp_path / "managed")
     monkeypatch.setattr(codex, "SYSTEM", tmp_path / "system.toml")
     monkeypatch.setattr(qwen, "SYSTEM", str(tmp_path / "system/settings.json"))
+    monkeypatch.setattr(gemini, "SYSTEM", str(tmp_path / "system/settings.json"))
     folders = [tmp_path / name for name in ("work", "home", "scratch")]
     for folder in folders:
         folder.mkdir()

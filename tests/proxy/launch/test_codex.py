@@ -1,3 +1,6 @@
+import json
+from base64 import urlsafe_b64encode
+
 import pytest
 
 from foldline.proxy.launch.codex import point
@@ -76,3 +79,12 @@ def test_a_local_model_keeps_its_port(invocation):
 def test_what_cannot_be_proxied_is_refused(invocation, name, complaint):
     with pytest.raises(LaunchError, match=complaint):
         point(invocation("-c", f"model_provider={name}"))
+
+
+def test_a_login_that_shows_data_residency_is_refused(invocation, save):
+    claims = {"https://api.openai.com/auth": {"chatgpt_data_residency": "eu"}}
+    token = f"e30.{urlsafe_b64encode(json.dumps(claims).encode()).decode()}.signature"
+    save("home/.codex/auth.json", {"auth_mode": "chatgpt", "tokens": {"access_token": token}})
+    with pytest.raises(LaunchError, match=r"data residency \('eu'\)"):
+        point(invocation())
+    point(invocation("logout"))

@@ -5,6 +5,7 @@ import pytest
 from foldline.engines.economics.report import Totals
 from foldline.proxy.health import Health
 from foldline.proxy.launch.farewell import farewell
+from foldline.proxy.launch.tally import Tally
 
 
 @pytest.mark.parametrize(
@@ -19,6 +20,6 @@ from foldline.proxy.launch.farewell import farewell
 def test_the_saving_is_told_as_it_was(amounts, said):
     health = Health(time.time)
     health.totals = Totals(turns=2, rewrites=1, **{"cost": 500, "baseline": 1000} | amounts)
-    (line,) = farewell(health, {})
+    (line,) = farewell(health, Tally(), {})
     assert line.startswith("2 requests, 1 rewrite")
     assert said in line

@@ -1,6 +1,7 @@
 """`foldline run` as a process, round a small agent that reads OPENAI_BASE_URL."""
 
 import asyncio
+import json
 import os
 import pty
 import signal
@@ -9,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from subprocess import PIPE
 
+import aiohttp
 import psutil
 import pytest
 
@@ -24,6 +26,13 @@ for line in sys.stdin:
     reply = json.load(urllib.request.urlopen(url, json.dumps(body).encode()))
     print(reply["choices"][0]["message"]["content"], flush=True)
 sys.exit(7)
+"""
+# Sends the JSON on each line of its input to the path before it.
+POSTER = """
+import os, sys, urllib.request
+for line in sys.stdin:
+    path, _, body = line.partition(" ")
+    urllib.request.urlopen(os.environ["GOOGLE_GEMINI_BASE_URL"] + path, body.encode()).read()
 """
 # Prints each signal that it gets. At the end of its input it exits.
 LISTENER = """
@@ -85,11 +94,30 @@ async def test_concurrent_runs_keep_their_upstreams_and_survive_each_other(launc
         assert await ask(second, "three") == "Still here."
         assert "2 requests" in (await finish(second))[1]
     assert code == 7
-    (line,) = said.splitlines()
+    _, line = said.splitlines()
     assert line.startswith("foldline: 1 request, 0 rewrites. Saved 0")
     assert "baseline" in line
     assert [request.path for request in upstream.requests] == ["/v1/chat/completions"]
     assert {request.path for request in other.requests} == {"/api/chat/completions"}
+
+
+async def test_the_dashboard_link_is_printed_at_the_start_and_works(launch, upstream):
+    process = await launch(AGENT, OPENAI_BASE_URL=upstream.url)
+    link = (await process.stderr.readline()).decode().split()[-1]
+    async with (
+        aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True)) as browser,
+        browser.get(link) as page,
+    ):
+        assert (page.status, page.content_type) == (200, "text/html")
+
+
+async def test_the_closing_lines_say_what_passed_through_and_what_to_change(launch, upstream):
+    process = await launch(POSTER, GOOGLE_GEMINI_BASE_URL=upstream.url)
+    body = {"cachedContent": "cachedContents/1", "contents": [{"parts": [{"text": "Hi."}]}]}
+    process.stdin.write(f"/v1beta/models/m:generateContent {json.dumps(body)}\n".encode() * 2)
+    last = (await finish(process))[1].splitlines()[-1]
+    assert last.startswith("foldline: 2 requests passed through untouched")
+    assert last.endswith("in place of `cachedContent`.")
 
 
 async def test_a_running_foldline_is_reused(launch, start_proxy):
