@@ -8,7 +8,7 @@ SMALLEST_CHECKPOINT = 300
 
 
 class FoldOptions(Options):
-    share: float | None = Field(default=None, description="Accepted, and has no effect.")
+    share: float | None = Field(default=None, exclude=True, description="It has no effect.")
     lead_turns: int = Field(
         default=12, ge=0, description="With no digest, start this many requests before a rewrite."
     )
