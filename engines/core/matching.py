@@ -61,12 +61,6 @@ def log_reply(log: Log, tip: Entry, reply: Sequence[Message], now: float) -> lis
     return entries
 
 
-def follow(
-    log: Log, last: Entry, messages: list[Message], now: float, *, relayed: bool
-) -> list[Entry]:
-    return log_reply(log, last, messages, now)
-
-
 def _extend_named(log: Log, entries: list[Entry], messages: list[Message], now: float) -> None:
     for position in range(len(entries), len(messages)):
         message = messages[position]

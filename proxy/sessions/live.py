@@ -102,7 +102,6 @@ class Sessions:
 
     async def find(self, caller: Caller, body: Body) -> Session:
         """The session, level with the store if that can be reached."""
-        caller = Caller(*caller)
         alias = _alias(caller, body.history)
         id = f"{session_label(caller.name)}-{alias.hex()[:12]}"
         session = self._live.get(self._aliases.get(id, id))

@@ -77,10 +77,6 @@ class Session:
         return self.identity.id
 
     @property
-    def threads(self) -> list[BranchCache]:
-        return self.caches
-
-    @property
     def unsaved(self) -> bool:
         whole = len(self.log.records) if self._whole is None else self._whole
         return whole > self._stamp.length or bool(self.reports or self.marks)

@@ -9,6 +9,7 @@ from tests.support.agent import file_text
 from tests.support.script import Answer, Call
 
 WINDOW = 20_000
+NAMED = {"X-Session-Id": "one"}
 SUMMARY = "The files numbered one to twenty were read, and each defines a row of small functions."
 
 
@@ -18,7 +19,7 @@ async def proxy(start_proxy, upstream):
     return await start_proxy(window=WINDOW, engines=["digest"])
 
 
-@pytest.fixture(params=[{}, {"X-Session-Id": "one"}], ids=["no-id", "id"])
+@pytest.fixture(params=[{}, NAMED], ids=["no-id", "id"])
 def headers(request):
     return dict(request.param)
 
@@ -98,7 +99,7 @@ async def test_conversations_with_one_opening_never_see_each_other(proxy, upstre
 
 
 async def test_a_sub_agent_under_the_parents_id_leaves_its_view_alone(proxy, upstream):
-    parent = await long_session(proxy, headers={"X-Session-Id": "one"})
+    parent = await long_session(proxy, headers=NAMED)
     before = upstream.requests[-1].history
     child = proxy.agent(headers=parent.headers, system="You are a scout.", files=500)
     await child.work(24, task="Scout ahead.")
@@ -134,7 +135,7 @@ async def test_another_key_gains_nothing_from_an_id_or_part_of_a_history(proxy, 
 
 
 async def test_a_title_request_is_forwarded_unchanged_and_logs_nothing(proxy, upstream):
-    agent = await long_session(proxy, headers={"X-Session-Id": "one"})
+    agent = await long_session(proxy, headers=NAMED)
     records = len((await log_of(proxy, agent)).records)
     await proxy.agent(headers=agent.headers, tools=(), system="Name it.").say("A title, please.")
     assert upstream.requests[-1].history[1:] == [{"role": "user", "content": "A title, please."}]
@@ -143,7 +144,7 @@ async def test_a_title_request_is_forwarded_unchanged_and_logs_nothing(proxy, up
 
 
 async def test_a_clients_compaction_gets_the_view_and_its_sources_stay_in_reach(proxy, upstream):
-    agent = await long_session(proxy, headers={"X-Session-Id": "one"})
+    agent = await long_session(proxy, headers=NAMED)
     view, records = upstream.requests[-1].history, len((await log_of(proxy, agent)).records)
     upstream.queue(SUMMARY)
     await agent.fork(tools=()).say("Summarise all of this.")
@@ -157,13 +158,13 @@ async def test_a_clients_compaction_gets_the_view_and_its_sources_stay_in_reach(
     assert "secret_3" in await found(agent, upstream, "secret_3")
 
 
-async def test_a_compaction_that_keeps_a_tail_continues_the_session(proxy, upstream, headers):
+async def test_what_a_client_compacted_stays_in_reach_only_if_named(proxy, upstream, headers):
     agent = await long_session(proxy, headers=headers)
     session = session_of(agent)
     agent.history[:-5] = [{"role": "user", "content": "Much was read."}]
     await agent.work(24)
     assert session_of(agent) == session
-    assert "f3_0" in await found(agent, upstream, "secret_3")
+    assert ("f3_0" in await found(agent, upstream, "secret_3")) == bool(headers)
 
 
 async def test_a_retry_logs_nothing_and_gets_the_same_view(proxy, upstream, headers):
@@ -203,8 +204,8 @@ async def test_a_respelled_history_keeps_its_blocks(proxy, upstream, headers):
     assert upstream.requests[-1].messages[0].text.split() == before.messages[0].text.split()
 
 
-async def test_a_pruned_result_keeps_refs_and_plans_and_its_original(proxy, upstream, headers):
-    agent = await long_session(proxy, headers=headers)
+async def test_a_pruned_result_keeps_refs_and_plans_and_its_original(proxy, upstream):
+    agent = await long_session(proxy, headers=NAMED)
     before, entries = upstream.requests[-1].history, len((await log_of(proxy, agent)).entries)
     for message in agent.history[2:9:2]:
         message["content"] = "[pruned]"
@@ -214,6 +215,33 @@ async def test_a_pruned_result_keeps_refs_and_plans_and_its_original(proxy, upst
     upstream.queue(Answer(calls=[Call("decompress", {"blockId": "m00003"})]), "Read.")
     await agent.say("Fetch it.")
     assert "secret_1" in upstream.requests[-1].results[0]
+
+
+async def test_without_a_name_a_pruned_history_gets_a_short_view_of_its_own(proxy, upstream):
+    agent = await long_session(proxy)
+    agent.history[2]["content"] = "[pruned]"
+    await agent.say("Go on.")
+    before = upstream.requests[-1]
+    assert before.tokens < WINDOW
+    assert "f1_0" not in before.text + await found(agent, upstream, "secret_1")
+    assert upstream.requests[-1].history[: len(before.history)] == before.history
+
+
+async def test_a_models_summary_outlives_its_system_prompt_only_if_named(
+    start_proxy, upstream, headers
+):
+    agent = (await start_proxy(window=WINDOW, engines=["acp"])).agent(headers=headers)
+    await agent.work(8)
+    span = {"startId": "m00002", "endId": "m00007", "summary": SUMMARY}
+    upstream.queue(Answer(calls=[Call("compress", {"content": [span]})]), "Tidied.")
+    await agent.say("Tidy up.")
+    first = agent.system
+    agent.system = "Today is Tuesday."
+    await agent.say("Go on.")
+    assert (SUMMARY in upstream.requests[-1].text) == bool(headers)
+    agent.system = first
+    await agent.say("And again.")
+    assert SUMMARY in upstream.requests[-1].text
 
 
 async def test_changed_words_of_the_user_rebuild_the_block(proxy, upstream, headers):
@@ -253,7 +281,7 @@ async def test_repeated_call_ids_are_paired_within_their_turn(proxy, upstream):
 
 
 async def test_concurrent_requests_on_one_session_each_get_their_own_view(proxy, upstream):
-    agent = await long_session(proxy, headers={"X-Session-Id": "one"})
+    agent = await long_session(proxy, headers=NAMED)
     twins = [agent.fork(files=100 * n) for n in range(1, 5)]
     await asyncio.gather(*(t.work(15, task=f"TWIN-{t.files}") for t in twins))
     assert all(request.text.count("TWIN-") == 1 for request in upstream.requests[25:])
