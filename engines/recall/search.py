@@ -131,6 +131,7 @@ class Found:
     item: Item
     offset: int
     preview: str
+    loose: bool
 
 
 @dataclass(slots=True)
@@ -205,7 +206,7 @@ def _gather(query: str, limit: int, sieve: Sieve) -> Steps[Findings]:
             break
         else:
             seen.add(text)
-            findings.hits.append(Found(reach, item, *preview(text, query, hit.offset)))
+            findings.hits.append(Found(reach, item, *preview(text, query, hit.offset), hit.loose))
     return findings
 
 
@@ -223,6 +224,8 @@ def _show(turn: Turn, found: Found, timeline: Timeline | None) -> str:
         facts.append(f"offset {found.offset}")
     if found.reach.session is None:
         facts.append(absence(turn, item) or "still in view")
+    if found.loose:
+        facts.append("partial match")
     if timeline:
         facts.append(f"{datetime.fromtimestamp(item.time, UTC):%Y-%m-%dT%H:%M:%SZ}")
         facts.append(whereabouts(timeline, found.reach, item))

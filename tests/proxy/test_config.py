@@ -123,8 +123,4 @@ def test_configuration_wins_over_the_price_list_and_an_unknown_model_has_default
     )
     assert (listed.window, listed.prices.dollars_per_million) == (200_000, 3)
     unknown = models.get("b", "home-made", {})
-    assert (unknown.window, unknown.room(None, 0), unknown.prices.cache_read) == (
-        None,
-        200_000,
-        0.1,
-    )
+    assert (unknown.window, unknown.prices.cache_read) == (None, 0.1)

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from foldline.engines.recall.reach import absence
 from foldline.engines.recall.search import preview
 from tests.engines.desk import SUMMARY, WIRE, Desk
 
@@ -91,7 +92,7 @@ def test_a_sibling_is_out_of_reach():
     desk.resend(desk.branch.messages[:1])
     desk.read(8)
     desk.compress(16, 23)
-    assert desk.tool("search_context", query="secret was").startswith("No match")
+    assert "sibling" not in desk.tool("search_context", query="secret was")
     assert desk.tool("search_context", query="sibling").startswith("No match")
     for ref in ("m3", "b1", "m1–m3"):
         assert "there is no" in desk.tool("decompress", blockId=ref)
@@ -127,9 +128,24 @@ def test_search_tells_nothing_hidden_from_no_match_and_skips_what_is_in_view():
     assert "in b1 (tier-1 summary)\n  # secret_3 def" in desk.tool(
         "search_context", query="secret_3"
     )
-    assert desk.tool("search_context", query="secret_9").startswith("No match")
+    assert "m00009" not in desk.tool("search_context", query="secret_9")
     assert "narrow the query" in desk.tool("search_context", query="secret_", limit=2)
     assert desk.tool("search_context", query=" ").startswith("Refused: query")
+
+
+def test_checkpoints_take_one_hit_at_most_and_none_while_in_view():
+    desk = Desk()
+    desk.read(8)
+    turn = desk.turn
+    for number in (1, 2, 3):
+        newest = turn.add_block("checkpoint", f"zanzibar, fold {number}", 0, 5)
+    assert re.findall(r"^- (b\d)", desk.tool("search_context", query="zanzibar"), re.M) == ["b3"]
+    first = turn.add_block("digest", newest.text, 0, 5, children=[newest.number])
+    second = turn.add_block("digest", "A later chapter.", 5, 9)
+    turn.rewrite("test", [turn.cover(first), turn.cover(second)])
+    assert desk.tool("search_context", query="zanzibar").startswith("No match")
+    assert absence(turn, newest) == ""
+    assert "in b5 (digest)" in desk.tool("search_context", query="secret_7", limit=1)
 
 
 def test_a_preview_surrounds_the_match():
