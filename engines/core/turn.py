@@ -51,6 +51,7 @@ class Terms:
     tool_tokens: int = 0  # the client's own schemas
     offer_tokens: int = 0  # the proxy's tools and guidance, once they are offered
     takes_tools: bool = True  # whether the proxy may add tools to this client's
+    joining_keeps_head: bool = False  # adding them leaves the system prompt and tools cached
     can_look_up: bool = True  # False if this call has no tools, forbids them or forces one
     tool_names: Mapping[str, str] = field(default_factory=dict)  # ours, where the client's clash
     engines: frozenset[str] = frozenset()
