@@ -54,12 +54,11 @@ digest:
   max_tokens: 40000   # the most that a digest takes, standing instructions included
 
 fold:
-  share: 0.36             # of rewrites, how many get a fold
-  lead_turns: 12          # start this many requests before a rewrite
-  trigger_tokens:         # fold after this many new tokens, in place of the scheduler
-  keep_tokens: 2000       # the newest tokens, which a fold leaves
+  trigger_tokens:         # fold and rewrite whenever this many tokens are new
+  lead_turns: 12          # with no digest, start this many requests before a rewrite
+  keep_tokens: 2000       # the newest tokens, which a fold leaves out
   checkpoint_tokens: 3000 # the most that a checkpoint takes
-  requests: 4             # carriers written in one fold, at most
+  requests: 8             # carriers written in one fold, at most
   seconds: 120            # to wait for one role call
   workspace_root: ""      # files under this folder are named from it
 
