@@ -230,7 +230,7 @@ async def test_a_subscription_bearer_and_identity_are_kept_in_role_calls(start_p
         "User-Agent": "claude-cli/2.1.358",
     }
     extra = {"metadata": {"user_id": "u"}, "thinking": {"type": "adaptive"}}
-    proxy = await start_proxy(window=60_000)
+    proxy = await start_proxy(window=60_000, fold={"trigger_tokens": 20_000})
     agent = proxy.agent("messages", headers=headers, extra=extra, pause=proxy.settled)
     await agent.work(40, size=8000)
     assert upstream.role_calls
@@ -246,7 +246,8 @@ async def test_a_subscription_bearer_and_identity_are_kept_in_role_calls(start_p
 async def test_the_chatgpt_backend_accepts_views_rounds_and_role_calls(start_proxy, upstream):
     upstream.rules.chatgpt = upstream.thinks = True
     answering_roles(upstream)
-    proxy = await start_proxy(window=60_000, upstream=f"{upstream.url}/backend-api/codex")
+    backend = f"{upstream.url}/backend-api/codex"
+    proxy = await start_proxy(window=60_000, upstream=backend, fold={"trigger_tokens": 20_000})
     agent = proxy.agent("responses", system="", tools=(), headers={"chatgpt-account-id": "a"})
     agent.pause = proxy.settled
     members = [{"type": "function", "name": "read"}, {"type": "custom", "name": "exec"}]
