@@ -61,13 +61,18 @@ class Postgres:
         self._run("psql", self._url("postgres"), "-X", "-c", f"CREATE DATABASE {name}")
         return self._url(name)
 
+    def restore(self, url, dump):
+        """Run the output of `pg_dump` in a database."""
+        self._run("psql", url, "-X", "-q", "-v", "ON_ERROR_STOP=1", given=dump)
+
     def _url(self, name):
         return f"postgresql://foldline:{PASSWORD}@127.0.0.1:{self.port}/{name}?sslmode=disable"
 
-    def _run(self, program, *arguments):
+    def _run(self, program, *arguments, given=None):
         done = subprocess.run(
             [self._programs / program, *arguments],
             cwd=self._folder,
+            input=given,
             capture_output=True,
             text=True,
             **self._account,
