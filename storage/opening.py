@@ -1,5 +1,7 @@
 """Open the store that `--db` names."""
 
+import logging
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -8,9 +10,17 @@ from foldline.storage.sql.sql_store import SqlStore
 from foldline.storage.sql.sqlite import SqliteDatabase
 from foldline.storage.store import Store, StoreError
 
+logger = logging.getLogger(__name__)
 
-async def open_store(location: str) -> Store:
-    """`location` is the path of a SQLite file, or a `postgresql://` URL."""
+
+async def open_store(
+    location: str, max_bytes: int | None = None, on_fault: Callable[[str], None] = logger.warning
+) -> Store:
+    """`location` is the path of a SQLite file, or a `postgresql://` URL.
+
+    Writes are refused while the store takes `max_bytes`. `on_fault` is told of the failures that
+    no caller sees, such as those of work in the background.
+    """
     known_settings: dict[str, str] = {}
     database = _database(location, known_settings)
     try:
@@ -18,7 +28,7 @@ async def open_store(location: str) -> Store:
     except BaseException:
         await database.close()
         raise
-    return SqlStore(database, known_settings)
+    return SqlStore(database, known_settings, max_bytes, on_fault)
 
 
 def _database(location: str, known_settings: dict[str, str]) -> Database:

@@ -27,6 +27,10 @@ UNSPACED = re.compile(
 ACCENT = re.compile("[\u0300-\u036f\ufe00-\ufe0f]")
 NON_ASCII = re.compile("[^\0-\x7f][^\0-\x7f]*")
 ESCAPED_CHARACTERS = re.compile(r"\\u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})*")
+# What a terminal takes as a command: a colour or a movement, or else a title or a link.
+TERMINAL_CODE = re.compile(
+    r"\x1b(?:\[[0-9;:?]{0,60}[A-Za-z]|\][^\x07\x1b]{0,2000}(?:\x07|\x1b\\{1,2}))"
+)
 ESCAPE_OR_FOLDER = re.compile(r"\\([nrt][a-z][a-zA-Z0-9]*)")
 PIECE = re.compile(r"[A-Z]?[^A-Z0-9]+|[A-Z]+(?![^A-Z0-9])|[0-9]+")
 WORD = re.compile(r"[^\W_]+")
@@ -122,6 +126,9 @@ def _spaced(text: str) -> str:
     if "\\" in text:
         # A call's arguments are JSON, where an escape would stick to the next word.
         text = ESCAPED_CHARACTERS.sub(_unescape, text)
+    if "\x1b" in text:
+        text = TERMINAL_CODE.sub("", text)
+    if "\\" in text:
         text = text.replace("\\n", " ").replace("\\t", " ").replace("\\r", " ")
     if not text.isascii():
         text = NON_ASCII.sub(_fold_run, text)

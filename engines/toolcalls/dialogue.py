@@ -124,7 +124,7 @@ def _answers_by_id(questions: list[Arguments], output: str) -> list[Said]:
     for key, answer in answers.items():
         chosen = answer.get("answers", answer) if isinstance(answer, dict) else answer
         text = "\n".join(map(str, chosen)) if isinstance(chosen, list) else str(chosen)
-        said.append(Said("answer", text, asked.get(key, key)))
+        said.append(Said("answer", text, asked.get(key) or str(key)))
     return said
 
 

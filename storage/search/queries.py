@@ -69,6 +69,7 @@ async def search(
         await hunt.collect(groups)
     if len(hunt.found) < limit:
         for match in await database.read(_looser(database.dialect, scope, groups)):
+            hunt.loose = True
             await hunt.collect(match)
     return [
         replace(hit, offset=hit.offset + locate(text, query)) for hit, text in hunt.found.values()
@@ -84,6 +85,7 @@ class _Hunt:
     accept: Callable[[Hit], bool]
     found: dict[tuple[str, Ref], _Found] = field(default_factory=dict)
     seen: set[int] = field(default_factory=set)
+    loose: bool = False  # it has come to near misses and to some of the words
 
     async def collect(self, match: Match, *, exact: bool = False) -> None:
         """Add a match's hits. With `exact`, those that spell the query as given come first."""
@@ -118,7 +120,8 @@ class _Hunt:
     def _add(self, candidates: list[_Found]) -> None:
         for found in candidates:
             if len(self.found) < self.limit:
-                self.found.setdefault((found.hit.session, found.hit.ref), found)
+                hit = replace(found.hit, loose=self.loose)
+                self.found.setdefault((hit.session, hit.ref), _Found(hit, found.text))
 
 
 def _spellings(keyword: Phrase) -> list[Term]:

@@ -5,7 +5,7 @@ script serves a blocking driver on a thread and an asynchronous one.
 """
 
 from collections.abc import Generator, Iterable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from foldline.engines.core.words import Phrase
 from foldline.storage.store import StoreError
@@ -15,10 +15,15 @@ MOST_PARAMETERS = 500
 
 T = TypeVar("T")
 Row = Sequence[Any]
+Cause = Literal["asked", "age", "size"]  # of a deletion: a person, or one of the retention limits
 
 
 class Damaged(StoreError):
     """The database was damaged, and an empty one has taken its place."""
+
+
+class Full(StoreError):
+    """There is no room on the disk, or within the size limit."""
 
 
 class Statement(NamedTuple):
@@ -81,8 +86,17 @@ class Database(Protocol):
     async def tidy(self) -> None:
         """Upkeep that would otherwise fall to a write that a request is waiting for."""
 
-    async def scrub(self, thorough: bool) -> None:
-        """Clear away what deleted rows left behind; if `thorough`, even if others must wait."""
+    def has_room(self) -> bool:
+        """Whether the disk can take more, and still leave enough to delete with."""
+
+    async def make_room(self) -> None:
+        """Before each step of a deletion: keep the WAL short, and find room on a full disk."""
+
+    async def footprint(self, most_wal_bytes: int) -> int:
+        """All that counts towards the size limit, after emptying a WAL that is longer."""
+
+    async def scrub(self, cause: Cause) -> None:
+        """Clear away what deleted rows left behind. Raises `Full` if only room is lacking."""
 
     async def close(self) -> None: ...
 

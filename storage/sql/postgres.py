@@ -13,6 +13,7 @@ from msgspec import MsgspecError
 
 from foldline.storage.sql.database import (
     WAIT_SECONDS,
+    Cause,
     Dialect,
     Match,
     Row,
@@ -142,11 +143,21 @@ class PostgresDatabase:
     async def tidy(self) -> None:
         """The server has processes of its own for that."""
 
-    async def scrub(self, thorough: bool) -> None:
+    def has_room(self) -> bool:
+        return True  # the server's disk cannot be seen from here
+
+    async def make_room(self) -> None:
+        """That is up to the server."""
+
+    async def footprint(self, most_wal_bytes: int) -> int:
+        return await self.read(self.dialect.size())
+
+    async def scrub(self, cause: Cause) -> None:
         async with self._connection() as connection, asyncio.timeout(MAINTENANCE_SECONDS):
             # A table that is locked is being vacuumed already.
             await connection.execute(f"VACUUM (INDEX_CLEANUP ON, SKIP_LOCKED) {TABLES}")
-            if thorough:
+            # Retention comes too often to hold up every replica.
+            if cause == "asked":
                 await _outwait_readers(connection)
                 # Plain VACUUM leaves the bytes in free space; only new files are without them.
                 await connection.execute(f"VACUUM (FULL, ANALYZE) {TABLES_WITH_TEXT}")

@@ -1,6 +1,7 @@
 """Sessions with their records, marks and reports."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec import msgpack
 from msgspec.structs import astuple
@@ -21,6 +22,12 @@ NEWEST_FIRST = "ORDER BY updated DESC, key DESC"
 _records = msgpack.Decoder(list[Record])
 _report = msgpack.Decoder(Report)
 _totals = msgpack.Decoder(Totals)
+
+
+class Stored(NamedTuple):
+    id: str
+    updated: float
+    size: int  # roughly, in bytes
 
 
 def append(dialect: Dialect, batch: Batch) -> Script[None]:
@@ -183,23 +190,22 @@ def reports_from(session: str, start: int) -> Script[list[Report]]:
     return [_report.decode(data) for (data,) in rows]
 
 
-def oldest() -> Script[list[tuple[str, float, int]]]:
-    """Each session's id, last update and rough size."""
+def oldest() -> Script[list[Stored]]:
     rows = yield from run("SELECT id, updated, bytes FROM sessions ORDER BY updated, key")
-    return [(session.decode(), updated, size) for session, updated, size in rows]
+    return [Stored(session.decode(), updated, size) for session, updated, size in rows]
 
 
-def delete(dialect: Dialect, session: str, unless_after: float) -> Script[bool]:
+def delete(dialect: Dialect, session: str, unless_after: float) -> Script[int | None]:
+    """Remove the session's own row, by which all others are found. Gives its key."""
     yield from dialect.lock(alone=True)
     rows = yield from run(
         "DELETE FROM sessions WHERE id = ? AND updated <= ? RETURNING key, replay, totals",
         blob(session),
         unless_after,
     )
-    for key, replay, packed_totals in rows:
-        for table in ("records", "marks", "reports", "summaries"):
-            yield from run(f"DELETE FROM {table} WHERE session = ?", key)
-        yield from texts.remove(dialect, key)
-        loss = Totals(*(-value for value in astuple(_totals.decode(packed_totals))))
-        yield from _add_to_sums(dialect, key, -1, Totals() if replay else loss)
-    return bool(rows)
+    if not rows:
+        return None
+    [(key, replay, packed_totals)] = rows
+    loss = Totals(*(-value for value in astuple(_totals.decode(packed_totals))))
+    yield from _add_to_sums(dialect, key, -1, Totals() if replay else loss)
+    return int(key)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -14,8 +15,10 @@ from msgspec import MsgspecError
 from foldline.storage.sql import settings
 from foldline.storage.sql.database import (
     WAIT_SECONDS,
+    Cause,
     Damaged,
     Dialect,
+    Full,
     Match,
     Row,
     Script,
@@ -32,6 +35,8 @@ from foldline.storage.store import StoreError
 FAULTS = (sqlite3.Error, OSError, Unreadable, MsgspecError, UnicodeError, OverflowError)
 SCRUB_WAIT_SECONDS = 5
 CHECKPOINT_WAIT_SECONDS = 120  # another process may be copying the whole file
+PAGES_AT_ONCE = 32
+SHORT_WAL_BYTES = 512 * 1024
 
 
 class SqliteDialect:
@@ -68,7 +73,8 @@ class SqliteDialect:
 
     def size(self) -> Script[int]:
         [(size,)] = yield from run(
-            "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+            """SELECT (page_count - freelist_count) * page_size
+            FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
         )
         return int(size)
 
@@ -137,7 +143,9 @@ class _Worker:
             with suppress(*FAULTS):
                 if is_damage(error) and (message := self._file.set_aside(self._inode, error)):
                     raise Damaged(message) from error
-            raise StoreError(f"Cannot use the database {self._file.path}: {error}.") from error
+            full = getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL
+            kind = Full if full else StoreError
+            raise kind(f"Cannot use the database {self._file.path}: {error}.") from error
 
 
 class SqliteDatabase:
@@ -176,11 +184,25 @@ class SqliteDatabase:
         )
 
     async def tidy(self) -> None:
-        if self._file.wal_is_long():
-            await self._checkpointer.do(self._shorten_wal)
+        await self._checkpointer.do(self._tidy)
 
-    async def scrub(self, thorough: bool) -> None:
-        await self._writer.do(_scrub)
+    def has_room(self) -> bool:
+        return self._file.has_room()
+
+    async def make_room(self) -> None:
+        if not self._file.has_room():
+            await self._writer.do(self._make_room)
+        elif self._file.bytes_in("-wal") > SHORT_WAL_BYTES:
+            await self._writer.do(self._empty_wal_if_idle)
+
+    async def footprint(self, most_wal_bytes: int) -> int:
+        if self._file.bytes_in("-wal") > most_wal_bytes:
+            await self._writer.do(self._empty_wal_if_idle)
+        beside = sum(map(self._file.bytes_in, ("-wal", "-shm", "-spare")))
+        return await self.read(self.dialect.size()) + beside
+
+    async def scrub(self, cause: Cause) -> None:
+        await self._writer.do(partial(self._scrub, cause))
 
     async def close(self) -> None:
         await asyncio.to_thread(self._checkpointer.close)
@@ -188,11 +210,54 @@ class SqliteDatabase:
         self._replace_inline(None)
         await asyncio.to_thread(self._writer.close)
 
-    def _shorten_wal(self, connection: sqlite3.Connection) -> None:
-        connection.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
-        connection.execute("PRAGMA wal_checkpoint").fetchall()
-        # The next write starts the WAL afresh, and waits for the disk as it does.
-        _transact(connection, "BEGIN IMMEDIATE", self.dialect.reserve(1))
+    def _tidy(self, connection: sqlite3.Connection) -> None:
+        if self._file.bytes_in("-wal") > WAL_BYTES:
+            connection.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
+            connection.execute("PRAGMA wal_checkpoint").fetchall()
+            # The next write starts the WAL afresh, and waits for the disk as it does.
+            _transact(connection, "BEGIN IMMEDIATE", self.dialect.reserve(1))
+        self._keep_spare(connection)
+
+    def _keep_spare(self, connection: sqlite3.Connection) -> None:
+        self._file.keep_spare(_transact(connection, "BEGIN", self.dialect.size()))
+
+    def _make_room(self, connection: sqlite3.Connection) -> None:
+        self._file.give_up_spare()
+        _empty_wal(connection)
+
+    def _empty_wal_if_idle(self, connection: sqlite3.Connection) -> None:
+        connection.execute("PRAGMA busy_timeout = 100")
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        self._keep_spare(connection)
+
+    def _scrub(self, cause: Cause, connection: sqlite3.Connection) -> None:
+        connection.execute(f"PRAGMA busy_timeout = {SCRUB_WAIT_SECONDS * 1000}")
+        self._shrink(connection)
+        # FTS5 keeps deleted terms until its segments merge. A negative count starts a merge of all.
+        pages = -PAGES_AT_ONCE
+        while _merge_index(connection, pages):
+            pages = PAGES_AT_ONCE
+            self._shrink(connection)
+        self._shrink(connection)
+        [(shrinks,)] = connection.execute("PRAGMA auto_vacuum")
+        # A page keeps copies of rows that have moved, and only a rewritten file is sure to hold
+        # none. That takes as much room again, which a size limit does not allow.
+        try:
+            if cause != "size" or not shrinks:
+                connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+                connection.execute("VACUUM")
+        finally:
+            _empty_wal(connection)
+        self._keep_spare(connection)
+
+    def _shrink(self, connection: sqlite3.Connection) -> None:
+        """Give the free pages back to the disk, a few at a time."""
+        [(free,)] = connection.execute("PRAGMA freelist_count")
+        for _ in range(0, free + 1, PAGES_AT_ONCE):
+            if self._file.bytes_in("-wal") > SHORT_WAL_BYTES or not self._file.has_room():
+                _empty_wal(connection)
+            # The pragma frees a page at each step, and only a script is stepped to its end.
+            connection.executescript(f"PRAGMA incremental_vacuum({PAGES_AT_ONCE})")
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
         def script() -> Script[None]:
@@ -230,12 +295,14 @@ def _transact(connection: sqlite3.Connection, begin: str, script: Script[T]) -> 
             return cast(T, end.value)
 
 
-def _scrub(connection: sqlite3.Connection) -> None:
-    connection.execute(f"PRAGMA busy_timeout = {SCRUB_WAIT_SECONDS * 1000}")
-    # FTS5 keeps deleted terms until its segments merge, and a page keeps copies of rows that have
-    # moved, even under `secure_delete`. Only a rewritten file is sure to hold neither.
-    connection.execute("INSERT INTO words (words) VALUES ('optimize')")
-    connection.execute("VACUUM")
+def _merge_index(connection: sqlite3.Connection, pages: int) -> bool:
+    """Whether there was anything to merge."""
+    before = connection.total_changes
+    connection.execute("INSERT INTO words (words, rank) VALUES ('merge', ?)", (pages,))
+    return connection.total_changes - before > 1
+
+
+def _empty_wal(connection: sqlite3.Connection) -> None:
     # SQLite waits for readers and writers, but not for another process's checkpoint, and the
     # first commit after a VACUUM starts one.
     deadline = time.monotonic() + CHECKPOINT_WAIT_SECONDS

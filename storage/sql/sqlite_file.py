@@ -2,11 +2,15 @@
 
 Connections are opened and files are moved under one lock, which all processes share, so nobody
 pairs a database with another one's WAL.
+
+Deleting rows takes a little room before it gives any back. So foldline stops writing before the
+disk is full, and keeps a spare file to give up in case another program fills it.
 """
 
 import logging
 import os
 import secrets
+import shutil
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
@@ -20,6 +24,9 @@ from foldline.storage.store import StoreError
 APPLICATION_ID = int.from_bytes(b"fold")
 WAL_BYTES = 2 * 1024 * 1024
 MOST_WAL_BYTES = 8 * WAL_BYTES  # from here, a commit itself waits for a checkpoint
+LEAST_FREE_BYTES = 2 * 1024 * 1024
+STEP_BYTES = 1024 * 1024  # more than one step of a deletion usually writes
+SPARE_GRAIN = 128 * 1024
 
 logger = logging.getLogger(__name__)
 
@@ -42,14 +49,43 @@ class SqliteFile:
         except FileNotFoundError:
             return 0
 
-    def wal_is_long(self) -> bool:
-        with suppress(OSError):
-            return self._beside("-wal").stat().st_size > WAL_BYTES
-        return False
+    def bytes_in(self, suffix: str) -> int:
+        """The size of the file, or of one beside it."""
+        try:
+            return self._beside(suffix).stat().st_size
+        except OSError:
+            return 0
+
+    def has_room(self) -> bool:
+        """A checkpoint may have to add all of the WAL to the file."""
+        try:
+            free = shutil.disk_usage(self.path.parent).free
+        except OSError:
+            return True  # the write will name the cause
+        return free > LEAST_FREE_BYTES + self.bytes_in("-wal")
+
+    def keep_spare(self, database_bytes: int) -> None:
+        """Hold the room for a checkpoint and for one step of a deletion."""
+        growth = max(database_bytes - self.bytes_in(""), 0)
+        wanted = growth + min(STEP_BYTES, database_bytes // 16) + 2 * SPARE_GRAIN
+        missing = wanted - wanted % SPARE_GRAIN - self.bytes_in("-spare")
+        if not missing or not self.has_room():
+            return
+        path = self._beside("-spare")
+        _create(path)
+        with path.open("ab") as spare:
+            # Random, because a file system that compresses would keep no room for zeros.
+            spare.write(os.urandom(max(missing, 0)))
+            spare.truncate(wanted - wanted % SPARE_GRAIN)
+
+    def give_up_spare(self) -> None:
+        self._beside("-spare").unlink(missing_ok=True)
 
     def connect(self) -> tuple[sqlite3.Connection, int]:
         """A connection to a database with the current schema, and the inode of its file."""
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not self.has_room():
+            self.give_up_spare()
         self._refuse_if_foreign()
         with self._lock():
             try:
@@ -85,6 +121,7 @@ class SqliteFile:
             if self._prepared != self.inode():
                 if not connection.execute("PRAGMA application_id").fetchone()[0]:
                     self.path.chmod(0o600)
+                    connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
                     connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
                 connection.execute("PRAGMA journal_mode = WAL")
                 self._prepare(connection)

@@ -125,10 +125,21 @@ def passage_texts(passages: Iterable[int]) -> Script[dict[int, str]]:
     return {passage: unpack(data).decode() for passage, data in rows}
 
 
-def remove(dialect: Dialect, session: int) -> Script[None]:
-    yield from run("DELETE FROM loans WHERE session = ?", session)
-    loose = yield from run("DELETE FROM originals WHERE session = ? RETURNING piece", session)
-    loose += yield from run("DELETE FROM documents WHERE session = ? RETURNING piece", session)
+def remove_some(dialect: Dialect, session: int, count: int) -> Script[bool]:
+    """Remove up to `count` of a session's originals and as many documents. False if it had none."""
+    loose = yield from run(
+        """DELETE FROM originals WHERE session = ? AND content IN (
+            SELECT content FROM originals WHERE session = ? LIMIT ?
+        ) RETURNING piece""",
+        *(session, session, count),
+    )
+    loose += yield from run(
+        """DELETE FROM documents WHERE (piece, session, ref) IN (
+            SELECT piece, session, ref FROM documents WHERE session = ? LIMIT ?
+        ) RETURNING piece""",
+        *(session, count),
+    )
+    had_any = bool(loose)
     while loose:
         rows = yield from run_among(
             """SELECT id FROM pieces WHERE id IN (*?)
@@ -142,6 +153,7 @@ def remove(dialect: Dialect, session: int) -> Script[None]:
             yield from _remove_passages(dialect, dead[start : start + PASSAGES_AT_ONCE])
         yield from run_among("DELETE FROM pieces WHERE id IN (*?)", dead)
         loose = yield from run_among("DELETE FROM links WHERE parent IN (*?) RETURNING child", dead)
+    return had_any
 
 
 def _remove_passages(dialect: Dialect, pieces: list[int]) -> Script[None]:

@@ -12,7 +12,7 @@ import msgspec
 import pytest
 
 from foldline.engines.core.message import fingerprint
-from foldline.engines.core.records import Entry, Exchange, Head, PartialExchange, Revision
+from foldline.engines.core.records import Entry, Head, Revision
 from tests.support.script import Answer, Call
 
 FOLDER = Path(__file__).parent / "released"
@@ -55,8 +55,6 @@ def contents(record):
             return [record.version.content]
         case Head():
             return record.contents
-        case Exchange() | PartialExchange():
-            return record.messages
     return []
 
 

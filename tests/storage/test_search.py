@@ -110,3 +110,13 @@ async def test_search_stays_inside_its_session_or_owner(store, lines):
     assert await sessions(session="b1", owner="alice") == []
     assert await sessions(owner="") == []
     assert await sessions() == ["a1", "a2", "b1"]
+
+
+@pytest.mark.parametrize("escape", ["\x1b", "\\u001b"])
+async def test_words_printed_in_colour_are_found(store, escape):
+    await say(store, f"{escape}[31mFAILED{escape}[0m te{escape}[1;4mst_login")
+    for query in ("FAILED", "test_login"):
+        [hit] = await store.search(query, 5)
+        assert not hit.loose
+    [hit] = await store.search("FAILED test_logout", 5)
+    assert hit.loose

@@ -1,0 +1,50 @@
+"""Fills the small disk at the folder given, and then deletes. `test_retention.py` runs it."""
+
+import asyncio
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from foldline.storage.opening import open_store
+from foldline.storage.sql import sql_store
+from foldline.storage.store import StoreError
+from tests.storage.batches import holds, prose, say
+
+
+def fill(path):
+    with suppress(OSError), path.open("ab", buffering=0) as file:
+        while True:
+            file.write(bytes(4096))
+    assert not shutil.disk_usage(path).free
+
+
+async def main(folder, filler):
+    sql_store.UPKEEP_DELAY_SECONDS = 0
+    location = str(folder / "log.db")
+    store = await open_store(location)
+    stored = 0
+    with suppress(StoreError):
+        while filler == "foldline" or stored < 40:
+            await say(store, prose(stored, 900), session=f"s{stored // 10}", time=float(stored))
+            stored += 1
+    await store.search("anything", 1)
+    await asyncio.sleep(0.2)
+    if filler != "foldline":
+        fill(folder / "other")
+    assert await store.delete("s0")
+    assert not await store.listing("s0")
+    await store.close()
+    if filler != "foldline":
+        fill(folder / "other")
+    store = await open_store(location)
+    free = shutil.disk_usage(folder).free
+    assert await store.prune(stored - 10, None)
+    assert shutil.disk_usage(folder).free > free + 500_000
+    assert await holds(store, prose(stored - 1, 900), f"s{(stored - 1) // 10}")
+    (folder / "other").unlink(missing_ok=True)
+    await say(store, "There is room again.")
+    await store.close()
+
+
+asyncio.run(main(Path(sys.argv[1]), sys.argv[2]))
