@@ -91,8 +91,8 @@ async def compressed(proxy, upstream, agent):
 
 
 async def rolled_over(proxy, upstream, agent):
-    await agent.work(10, size=8000)
-    await agent.work(5, size=1500)
+    await agent.work(11, size=8000)
+    await agent.work(6, size=1500)
     await use(agent, upstream, "context_compact", summary=SUMMARY)
     await use(agent, upstream, "context_checkpoint", name="surveyed")
     await agent.work(3, size=4000)
