@@ -29,6 +29,7 @@ SHORTEST_EXCERPT = 60  # characters
 LONGEST_EXCERPT = 200
 OPENING_MESSAGES = 8
 GAUGE_REPORTS = 16
+HEAVY_TOKENS = 50_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +40,7 @@ class Place:
     now: float
     side: bool
     repeated: bool  # this history has been sent before
+    heavy: bool  # engines may have so much to read that they should leave the event loop
 
 
 async def place(services: Services, session: Session, inbound: Inbound) -> Place:
@@ -88,7 +90,9 @@ def _place(services: Services, session: Session, inbound: Inbound) -> Place:
     if logged and branch.entries[0].number > logged:
         _follow_handover(session, log, branch)
     repeated = len(log.entries) == logged and not branch.tip.relayed
-    return Place(log, cache, earlier, now, side, repeated)
+    resumes = earlier and cache.memo is earlier.memo and branch.holds(earlier.branch.tip)
+    heavy = inbound.heavy or (not resumes and branch.tokens() > HEAVY_TOKENS)
+    return Place(log, cache, earlier, now, side, repeated, heavy)
 
 
 def _lacks_its_tools(session: Session, body: Body) -> bool:
