@@ -1,1 +1,1 @@
-"""The three wire protocols. Raw JSON goes no further than this package."""
+"""The wire protocols. Raw JSON goes no further than this package."""

@@ -1,4 +1,9 @@
-"""What joining rounds into one response takes on every protocol."""
+"""What joining rounds into one response takes on every protocol.
+
+A round's events are of three kinds. Its *opening* is held until content comes, so that a round that
+fails at once can be sent again unseen. Its *content* goes to the client as it arrives. Its *ending*
+is held until it is known that no round follows.
+"""
 
 import re
 from abc import abstractmethod
@@ -44,7 +49,8 @@ class Joiner(Reply):
         error: Callable[[int, str, str], bytes],
     ) -> None:
         super().__init__(envelope, hidden)
-        self._write, self._error = write, error
+        self._write = write
+        self._error = error
         self._rounds = 0  # those that ended well
         self._hid = False  # whether any of them made a hidden call
         self._started = False  # whether the client has had anything
@@ -90,7 +96,8 @@ class Joiner(Reply):
                 self._half = found[1]
                 return b""
             if found[2]:
-                half, self._half = self._half, b""
+                half = self._half
+                self._half = b""
                 return half + found[2]
             return found[0]
 
@@ -136,6 +143,7 @@ class Joiner(Reply):
 
     @property
     def _untouched(self) -> bool:
+        """Whether the response is one round that hid nothing."""
         return self._rounds == 1 and not self._hid
 
     def _open(self, raw: bytes) -> bytes:
@@ -146,9 +154,12 @@ class Joiner(Reply):
         return b""
 
     def _send(self, raw: bytes) -> bytes:
+        """Content, after any opening that has been waiting for it."""
         if self._opening is None:
             return raw
-        opening, self._opening, self._started = self._opening, None, True
+        opening = self._opening
+        self._opening = None
+        self._started = True
         return b"".join(opening) + raw
 
     def _interrupted(self, cause: str = "before its end") -> Failure:

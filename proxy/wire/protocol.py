@@ -124,7 +124,8 @@ class Reply(ABC):
     """
 
     def __init__(self, envelope: Envelope, hidden: frozenset[str]) -> None:
-        self.envelope, self.hidden = envelope, hidden
+        self.envelope = envelope
+        self.hidden = hidden
         self.ended = False  # the round's last event has come, whether or not the server hangs up
 
     def is_stream(self, content_type: str) -> bool:

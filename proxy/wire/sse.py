@@ -46,7 +46,8 @@ class Framer:
             cut = len(chunk) - chunk.endswith(b"\r")
             *pieces, rest = BOUNDARY.split(chunk[:cut])
             raws = [text + end for text, end in zip(pieces[::2], pieces[1::2], strict=True)]
-            events, rest = [_event(raw) for raw in raws], rest + chunk[cut:]
+            events = [_event(raw) for raw in raws]
+            rest = rest + chunk[cut:]
         else:
             *pieces, rest = chunk.split(b"\n\n")
             events = []

@@ -1,54 +1,24 @@
-"""Chat Completions rounds, joined into one response."""
+"""Chat Completions rounds, joined into one response.
+
+- The client sees one id, its own calls numbered from 0, one finish, one usage and one `[DONE]`.
+- A call is held until its name shows whose it is.
+- Methods pass a chunk along with `raw`, its bytes as they came. An empty `raw` means that the chunk
+  has been changed and must be written again.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from foldline.engines.core.message import Message
-from foldline.proxy.wire.content import as_items, is_text, items_of, text_of
+from foldline.proxy.wire.chat.draft import TEXTS, Call, Draft
+from foldline.proxy.wire.content import as_items
 from foldline.proxy.wire.joining import DONE, Joiner, openai_status
 from foldline.proxy.wire.protocol import Envelope, Failure, Round, Unreadable
 from foldline.proxy.wire.sse import Event, encode
 from foldline.proxy.wire.usage import openai_usage
 from foldline.proxy.wire.values import Json, dumps, load_object, mapping, objects, string
 
-TEXTS = ("content", "reasoning_content", "reasoning", "refusal")
 OUT_OF_ROOM = ("length", "model_length", "model_context_window_exceeded")
 ABORTED = ("insufficient_system_resource", "aborted", "error")
-
-
-@dataclass(slots=True)
-class _Call:
-    value: Json = field(default_factory=dict)  # its id, type and vendor fields
-    name: str = ""
-    arguments: list[str] = field(default_factory=list)
-    shown: int | None = None  # its index for the client, once it is known to be the client's
-
-    def ends_before(self, next_id: object, name: object, arguments: object) -> bool:
-        """Servers may give all calls one index or none, and give no ids or one to each piece."""
-        if next_id:
-            return self.value.get("id") not in (None, next_id) and bool(name or not arguments)
-        return bool(name and arguments and self.arguments) and not self.value.get("id")
-
-    def whole(self) -> Json:
-        if "custom" in self.value:
-            return {**self.value, "custom": {"name": self.name, "input": "".join(self.arguments)}}
-        function = {"name": self.name, "arguments": "".join(self.arguments)}
-        return {"id": "", "type": "function", **self.value, "function": function}
-
-
-@dataclass(slots=True)
-class _Draft:
-    """The round in progress."""
-
-    texts: dict[str, list[str]] = field(default_factory=dict)
-    details: list[Json] = field(default_factory=list)
-    thinking: list[Json] = field(default_factory=list)
-    calls: list[_Call] = field(default_factory=list)
-    indexed: dict[object, _Call] = field(default_factory=dict)
-    ending: list[tuple[Json | None, bytes]] = field(default_factory=list)
-    usage: Json | None = None
-    finish: str = ""
-    whole: Json | None = None
 
 
 class ChatReply(Joiner):
@@ -60,7 +30,7 @@ class ChatReply(Joiner):
         error: Callable[[int, str, str], bytes],
     ) -> None:
         super().__init__(envelope, hidden, write, error)
-        self._draft = self._last = _Draft()
+        self._draft = self._last = Draft()
         self._messages: list[Json] = []
         self._described: list[Message] = []
         self._head: Json = {}
@@ -89,6 +59,7 @@ class ChatReply(Joiner):
         return self._choice(chunk, choices[0], raw)
 
     def _beside(self, chunk: Json, raw: bytes, other_choice: bool) -> bytes:
+        """A chunk that holds nothing of the first choice."""
         if other_choice:
             return self._send(raw)
         if not chunk.get("usage") and not self._draft.finish:
@@ -98,25 +69,15 @@ class ChatReply(Joiner):
         return b""
 
     def _choice(self, chunk: Json, choice: Json, raw: bytes) -> bytes:
-        draft, delta = self._draft, mapping(choice.get("delta"))
-        said = False
-        for name, value in delta.items():
-            if name in TEXTS and isinstance(value, str):
-                draft.texts.setdefault(name, []).append(value)
-            elif name == "content" and value:  # Mistral streams a list of typed items
-                pieces = (text_of(item) for item in items_of(value) if is_text(item))
-                draft.texts.setdefault(name, []).extend(pieces)
-            elif name == "reasoning_details":
-                _add_details(draft.details, objects(value))
-            elif name == "thinking_blocks":
-                _add_thinking(draft.thinking, objects(value))
-            if value and name not in ("role", "tool_calls"):
-                said = True
+        draft = self._draft
+        delta = mapping(choice.get("delta"))
+        said = draft.add_content(delta)
         if fragments := delta.get("tool_calls"):
             shown = [piece for part in objects(fragments) if (piece := self._fragment(part))]
             said |= bool(shown)
             if shown != fragments:
-                delta["tool_calls"], raw = shown, b""
+                delta["tool_calls"] = shown
+                raw = b""
                 if not shown:
                     del delta["tool_calls"]
         if finish := choice.get("finish_reason"):
@@ -126,7 +87,8 @@ class ChatReply(Joiner):
                 return b""
             # Its content goes now; whether the response ends here is not known yet.
             draft.ending.append(({**chunk, "choices": [{**choice, "delta": {}}]}, b""))
-            chunk, raw = {**chunk, "choices": [{**choice, "finish_reason": None}]}, b""
+            chunk = {**chunk, "choices": [{**choice, "finish_reason": None}]}
+            raw = b""
             chunk.pop("usage", None)
         if said:
             return self._send(self._respelled(chunk, raw))
@@ -137,20 +99,7 @@ class ChatReply(Joiner):
 
     def _fragment(self, part: Json) -> Json | None:
         """Add a piece of a call; return what the client gets of it."""
-        draft, index = self._draft, string(part.get("index"))
-        function = mapping(part.get("function") or part.get("custom"))
-        name, arguments = function.get("name"), function.get("arguments", function.get("input"))
-        call = draft.indexed.get(index)
-        if call is None or call.ends_before(part.get("id"), name, arguments):
-            call = draft.indexed[index] = _Call()
-            draft.calls.append(call)
-        if name and name != call.name:
-            call.name += string(name)
-        if arguments or arguments == {}:
-            call.arguments.append(string(arguments))
-        for key, value in part.items():
-            if value and key not in ("index", "function"):
-                call.value[key] = value
+        call = self._draft.add_to_call(part)
         if call.shown is not None:
             return part if part.get("index") == call.shown else {**part, "index": call.shown}
         named = call.name and call.arguments  # a name may come in pieces, before the arguments
@@ -160,37 +109,52 @@ class ChatReply(Joiner):
             return None
         return self._reveal(call)
 
-    def _reveal(self, call: _Call) -> Json:
-        call.shown, self._shown = self._shown, self._shown + 1
+    def _reveal(self, call: Call) -> Json:
+        call.shown = self._shown
+        self._shown = self._shown + 1
         return {"index": call.shown, **call.whole()}
 
     def _respelled(self, chunk: Json, raw: bytes) -> bytes:
         if self._rounds:
-            chunk, raw = {**chunk, **self._head}, b""
+            chunk = {**chunk, **self._head}
+            raw = b""
         return raw or encode(dumps(chunk))
 
     def load(self, body: bytes) -> None:
-        draft, whole = self._draft, load_object(body)
+        draft = self._draft
+        whole = load_object(body)
         choices = objects(whole.get("choices"))
         if not choices and (error := mapping(whole.get("error"))):
             self._fail_inside(openai_status(error), body, body)
             return
         if not choices:
             raise Unreadable("the reply has no choices")
-        draft.whole, self.ended, self._body = whole, True, body
-        draft.usage, draft.finish = whole.get("usage"), string(choices[0].get("finish_reason"))
+        draft.whole = whole
+        self.ended = True
+        self._body = body
+        draft.usage = whole.get("usage")
+        draft.finish = string(choices[0].get("finish_reason"))
 
     def _close(self) -> Round:
-        draft, self._draft = self._draft, _Draft()
+        draft = self._draft
+        self._draft = Draft()
         usage = openai_usage(mapping(draft.usage), "prompt_tokens", "completion_tokens")
         if self._failure or not (draft.finish or self.ended):
             return Round(usage=usage, failure=self._failure or self._interrupted())
         if draft.finish in ABORTED:
-            return Round(usage=usage, failure=self._interrupted(f"with {draft.finish}"))
+            return Round(usage=usage, failure=self._aborted(draft))
         self._last = draft
-        self._messages.append(_message(draft))
+        self._messages.append(draft.message())
         self._described = [self._write(self._messages[-1])]
         return Round(self._described, usage, truncated=draft.finish in OUT_OF_ROOM)
+
+    def _aborted(self, draft: Draft) -> Failure:
+        """The server says in its finish reason that it failed, and so will the client's reply."""
+        failure = self._interrupted(f"with {draft.finish}")
+        if draft.whole:
+            return failure._replace(came_as=self._body)
+        ending = [raw or encode(dumps(chunk)) for chunk, raw in draft.ending]
+        return failure._replace(came_as=b"".join([*(self._opening or ()), *ending]))
 
     def _joined(self) -> Json:
         whole = dict(self._messages[-1])
@@ -211,7 +175,8 @@ class ChatReply(Joiner):
         return self._described if self._untouched else [self._write(self._joined())]
 
     def finish(self) -> bytes:
-        last, untouched = self._last, self._untouched
+        last = self._last
+        untouched = self._untouched
         calls = any(call.name not in self.hidden for call in self._described[0].calls)
         reason = self._reason(last.finish, calls, "tool_calls", "stop")
         if last.whole:
@@ -232,7 +197,8 @@ class ChatReply(Joiner):
         for chunk, raw in last.ending:
             for choice in objects(chunk.get("choices")) if chunk else ():
                 if choice.get("finish_reason") not in (None, "", reason):
-                    choice["finish_reason"], raw = reason, b""
+                    choice["finish_reason"] = reason
+                    raw = b""
             pieces.append(raw if chunk is None else self._ending(chunk, raw))
         return b"".join(pieces)
 
@@ -246,45 +212,3 @@ class ChatReply(Joiner):
 
 def _name(call: Json) -> str:
     return string(mapping(call.get("function")).get("name"))
-
-
-def _message(draft: _Draft) -> Json:
-    if draft.whole:
-        return {**mapping(objects(draft.whole["choices"])[0].get("message")), "role": "assistant"}
-    message: Json = {"role": "assistant", "content": None if draft.calls else ""}
-    for name, pieces in draft.texts.items():
-        if (text := "".join(pieces)) or name == "reasoning_content":
-            message[name] = text
-    if draft.details:
-        message["reasoning_details"] = draft.details
-    if draft.thinking:
-        message["thinking_blocks"] = draft.thinking
-    if draft.calls:
-        message["tool_calls"] = [call.whole() for call in draft.calls]
-    return message
-
-
-def _add_details(details: list[Json], pieces: list[Json]) -> None:
-    """OpenRouter streams each reasoning detail in pieces that share its type and index."""
-    for piece in pieces:
-        last = details[-1] if details else {}
-        if "data" in piece or any(last.get(key) != piece.get(key) for key in ("type", "index")):
-            details.append(dict(piece))
-            continue
-        for key, value in piece.items():
-            if value:
-                last[key] = string(last.get(key)) + value if key in ("text", "summary") else value
-
-
-def _add_thinking(blocks: list[Json], pieces: list[Json]) -> None:
-    """LiteLLM streams each of Claude's thinking blocks in pieces. The last is signed."""
-    for piece in pieces:
-        last = blocks[-1] if blocks else {}
-        is_open = last.get("type") == "thinking" and not last.get("signature")
-        if not is_open or piece.get("type") != "thinking":
-            blocks.append(dict(piece))
-            continue
-        so_far = string(last.get("thinking"))
-        text = string(piece.get("thinking"))
-        repeats = piece.get("signature") and text == so_far  # the signed piece may hold it all
-        last.update(piece, thinking=so_far if repeats else so_far + text)

@@ -1,4 +1,8 @@
-"""Messages rounds, joined into one response."""
+"""Messages rounds, joined into one response.
+
+- The client sees one `message_start`, its blocks numbered without gaps, and one ending.
+- The ending has the last round's usage, which overrides the opening's.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -75,7 +79,8 @@ class MessagesReply(Joiner):
         self._shown = 0
 
     def _take(self, value: Json, raw: bytes) -> bytes:
-        kind, draft = value.get("type"), self._draft
+        kind = value.get("type")
+        draft = self._draft
         if kind == "content_block_start":
             start = mapping(value.get("content_block"))
             shown = None if self._hides(start) else self._shown
@@ -124,14 +129,19 @@ class MessagesReply(Joiner):
         return block.get("type") == "tool_use" and string(block.get("name")) in self.hidden
 
     def load(self, body: bytes) -> None:
-        draft, whole = self._draft, load_object(body)
+        draft = self._draft
+        whole = load_object(body)
         if not isinstance(whole.get("content"), list):
             raise Unreadable("the reply has no content")
-        draft.whole, self.ended, self._body = whole, True, body
-        draft.usage, draft.reason = mapping(whole.get("usage")), string(whole.get("stop_reason"))
+        draft.whole = whole
+        self.ended = True
+        self._body = body
+        draft.usage = mapping(whole.get("usage"))
+        draft.reason = string(whole.get("stop_reason"))
 
     def _close(self) -> Round:
-        draft, self._draft = self._draft, _Draft()
+        draft = self._draft
+        self._draft = _Draft()
         usage = anthropic_usage(draft.usage)
         if self._failure or not (self.ended or draft.reason):
             return Round(usage=usage, failure=self._failure or self._interrupted())

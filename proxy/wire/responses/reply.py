@@ -1,4 +1,11 @@
-"""Responses rounds, joined into one response."""
+"""Responses rounds, joined into one response.
+
+- The client sees one opening and one ending under one id, with items and events numbered without
+  gaps.
+- A response repeats its request, so the proxy's tools and guidance are taken out of it again.
+- Methods pass an event along with `raw`, its bytes as they came. An empty `raw` means that the
+  event has been changed and must be written again.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,7 +26,8 @@ from foldline.proxy.wire.values import (
     string,
 )
 
-ADDED, DONE = "response.output_item.added", "response.output_item.done"
+ADDED = "response.output_item.added"
+DONE = "response.output_item.done"
 OPENINGS = ("response.created", "response.queued", "response.in_progress")
 ENDINGS = ("response.completed", "response.incomplete", "response.done")
 
@@ -71,7 +79,8 @@ class ResponsesReply(Joiner):
         return b""
 
     def _take(self, value: Json, raw: bytes) -> bytes:
-        kind, draft = value.get("type"), self._draft
+        kind = value.get("type")
+        draft = self._draft
         if slot := self._slot(value, kind):
             return self._item_event(slot, value, raw)
         if kind in OPENINGS:
@@ -81,9 +90,11 @@ class ResponsesReply(Joiner):
             if not (self._started or self._opening):
                 self._sequence = 0
             if self._head != value.get("response"):
-                value, raw = {**value, "response": self._head}, b""
+                value = {**value, "response": self._head}
+                raw = b""
         elif kind in ENDINGS:
-            draft.ending, draft.response = (value, raw), mapping(value.get("response"))
+            draft.ending = (value, raw)
+            draft.response = mapping(value.get("response"))
             self.ended = True
             return b""
         elif kind in ("response.failed", "error") or value.get("error"):
@@ -97,7 +108,8 @@ class ResponsesReply(Joiner):
         return self._open(self._numbered(value, raw))
 
     def _slot(self, value: Json, kind: object) -> _Slot | None:
-        draft, index = self._draft, value.get("output_index")
+        draft = self._draft
+        index = value.get("output_index")
         if kind not in (ADDED, DONE):
             key = index if type(index) is int else string(value.get("item_id"))
             return None if key == "" else draft.known.get(key)
@@ -109,7 +121,8 @@ class ResponsesReply(Joiner):
             draft.slots.append(slot)
             draft.known[index if type(index) is int else name] = slot
             draft.known.update({name: slot} if name else {})
-        slot.item, slot.done = item, kind == DONE
+        slot.item = item
+        slot.done = kind == DONE
         return slot
 
     def _item_event(self, slot: _Slot, value: Json, raw: bytes) -> bytes:
@@ -120,16 +133,19 @@ class ResponsesReply(Joiner):
                 self._draft.shifted = True
                 slot.held.append(value)
                 return b""
-            slot.shown, self._shown = self._shown, self._shown + 1
+            slot.shown = self._shown
+            self._shown = self._shown + 1
             earlier = b"".join([self._item_event(slot, held, b"") for held in slot.held])
         if (self._rounds or self._draft.shifted) and "output_index" in value:
-            value["output_index"], raw = slot.shown, b""
+            value["output_index"] = slot.shown
+            raw = b""
         return earlier + self._send(self._numbered(value, raw))
 
     def _numbered(self, value: Json, raw: bytes) -> bytes:
         if "sequence_number" in value:
             if self._rounds or self._draft.shifted:
-                value["sequence_number"], raw = self._sequence, b""
+                value["sequence_number"] = self._sequence
+                raw = b""
             self._sequence = number(value["sequence_number"]) + 1
         return raw or named(value)
 
@@ -137,10 +153,11 @@ class ResponsesReply(Joiner):
         return item.get("type") == "function_call" and string(item.get("name")) in self.hidden
 
     def _own(self, response: Json) -> Json:
-        """A response repeats its request, so the proxy's additions are taken out again."""
+        """The response as the client's own request would have had it."""
         if not self.hidden:
             return response
-        own, fields = dict(response), self.envelope.fields
+        own = dict(response)
+        fields = self.envelope.fields
         if tools := objects(own.get("tools")):
             own["tools"] = [tool for tool in tools if string(tool.get("name")) not in self.hidden]
         if isinstance(own.get("instructions"), str):
@@ -169,24 +186,29 @@ class ResponsesReply(Joiner):
 
     def _note_error(self, holder: Json, raw: bytes) -> None:
         if self._failure:  # the first event's account stands
-            return self._fail_inside(self._failure.status, self._failure.body, raw)
+            self._fail_inside(self._failure.status, self._failure.body, raw)
+            return
         error = mapping(holder.get("error")) or holder
-        code, message = string(error.get("code")), string(error.get("message"))
+        code = string(error.get("code"))
+        message = string(error.get("message"))
         status = openai_status(error)
         body = self._error(status, message or "The response failed.", code)
-        return self._fail_inside(status, body, raw)
+        self._fail_inside(status, body, raw)
 
     def load(self, body: bytes) -> None:
         whole = load_object(body)
         if not isinstance(whole.get("output"), list):
             raise Unreadable("the reply has no output")
-        self._draft.response, self._draft.whole, self._body = whole, True, body
+        self._draft.response = whole
+        self._draft.whole = True
+        self._body = body
         if whole.get("status") == "failed":
             own = self._own(whole)
             self._note_error(whole, body if own == whole else dumps(own))
 
     def _close(self) -> Round:
-        draft, self._draft = self._draft, _Draft()
+        draft = self._draft
+        self._draft = _Draft()
         usage = openai_usage(mapping(draft.response.get("usage")), "input_tokens", "output_tokens")
         if self._failure or not (draft.ending or draft.whole):
             return Round(usage=usage, failure=self._failure or self._interrupted())
@@ -211,7 +233,8 @@ class ResponsesReply(Joiner):
         return self._received
 
     def finish(self) -> bytes:
-        last, response = self._last, self._own(self._last.response)
+        last = self._last
+        response = self._own(self._last.response)
         if not self._untouched:
             response = {**response, "output": self._visible}
             if "id" in self._head:

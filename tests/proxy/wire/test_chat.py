@@ -83,12 +83,24 @@ def test_reasoning_details_are_pieced_together():
     assert json.loads(message.raw)["reasoning_details"] == [whole]
 
 
-def test_deepseeks_abort_is_a_failure():
+def test_deepseeks_abort_is_a_failure_that_keeps_its_form():
     said = [chunk(content="Half"), chunk("insufficient_system_resource")]
-    assert b"insufficient_system_resource" in play(new_reply("chat"), said)[1].failure.body
+    reply = new_reply("chat")
+    sent, round = play(reply, said)
+    assert sent + reply.fail(round.failure) == b"".join(said)
 
 
 def test_a_block_joins_all_of_the_user_messages_beside_it():
     kept, latest = (WIRE.describe(dumps({"role": "user", "content": text})) for text in "BC")
     [raw] = WIRE.arrange(envelope("chat"), [WIRE.user("A").owned(), kept, latest])
     assert json.loads(raw)["content"] == "A\n\nB\n\nC"
+
+
+@pytest.mark.parametrize("signed_text", ["", "One thought."])
+def test_litellms_thinking_is_put_together_whether_or_not_its_signed_piece_repeats_it(signed_text):
+    pieces = [{"thinking": "One "}, {"thinking": "thought."}]
+    pieces += [{"thinking": signed_text, "signature": "sig"}]
+    said = [chunk(thinking_blocks=[{"type": "thinking", **piece}]) for piece in pieces]
+    [message] = play(new_reply("chat"), [*said, chunk("stop", content="A")])[1].messages
+    whole = {"type": "thinking", "thinking": "One thought.", "signature": "sig"}
+    assert json.loads(message.raw)["thinking_blocks"] == [whole]

@@ -4,6 +4,8 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from foldline.engines.core.engine import Offer
+from foldline.proxy.wire.ordering import BRIDGE_TEXT
 from foldline.proxy.wire.protocol import Additions
 from tests.support.dialect import dumps
 from tests.support.mock_messages import MockMessages
@@ -35,10 +37,12 @@ def result(call_id, *content):
 
 def arranged(view, additions=None, **fields):
     """The history that goes upstream, once the mock upstream has accepted the whole body."""
-    dressed = WIRE.dress(envelope("messages", **fields), additions or Additions())
+    additions = additions or Additions()
+    dressed = WIRE.dress(envelope("messages", **fields), additions)
     body = {name: json.loads(value) for name, value in dressed.fields.items()}
     body |= {"max_tokens": 9, "messages": list(map(json.loads, WIRE.arrange(dressed, view)))}
-    MockMessages(Rules()).read(Request("", "", "", "", {"anthropic-version": "v"}, b"", body))
+    headers = {"anthropic-version": "v", **WIRE.headers(additions)}
+    MockMessages(Rules()).read(Request("", "", "", "", headers, b"", body))
     return body["messages"]
 
 
@@ -159,3 +163,19 @@ def test_the_spare_mark_goes_before_the_block_that_the_next_rewrite_replaces():
     for rules, spare in (("A rule. " * 500, 1), ("A rule.", 2)):
         view = [said("user", text(rules)), BLOCK, BLOCK, task]
         assert marked(arranged(view, system=system)) == [spare, 3]
+
+
+@settings(max_examples=150)
+@given(st.lists(st.sampled_from(["block", "user", "system", "effort"]), max_size=8), st.booleans())
+def test_any_record_is_legal_and_keeps_its_order(kinds, inline):
+    view = [BLOCK]
+    for at, kind in enumerate(kinds):
+        if kind == "effort":
+            view.append(said("system", output_config={"effort": str(at)}))
+        else:
+            view.append(WIRE.user(str(at)).as_block() if kind == "block" else said(kind, text("A")))
+    view += [calls("c"), said("user", result("c"))]
+    additions = Additions(guidance="Guidance.", tools=(Offer("ours", "d", {}),), inline=inline)
+    messages = arranged(view, additions, tools=[{"name": "r"}])
+    theirs = [m for m in messages if m["content"] != BRIDGE_TEXT and "Guidance." not in str(m)]
+    assert theirs == [json.loads(message.raw) for message in view]

@@ -87,3 +87,13 @@ def test_a_history_that_the_server_manages_is_left_alone(fields, reason):
 def test_a_reference_to_a_stored_item_cannot_be_rewritten(item):
     with pytest.raises(Unreadable, match="item_reference"):
         describe(item)
+
+
+def test_neighbouring_updates_merge_and_a_role_call_has_no_trigger():
+    updates = [{"reasoning": {"effort": "low"}, "text": {}}, {"reasoning": {"effort": "high"}}]
+    items = [{"type": "configuration_update", **update} for update in updates]
+    items.append({"type": "compaction_trigger"})
+    view = [*(WIRE.describe(dumps(item)) for item in items), WIRE.user("Summarise.").owned()]
+    dressed = WIRE.dress(envelope("responses"), Additions(role=True))
+    update, instruction = map(json.loads, WIRE.arrange(dressed, view))
+    assert (update, instruction["role"]) == (items[1] | {"text": {}}, "user")
