@@ -1,4 +1,4 @@
-"""What a turn would have cost without the proxy, and why the cache missed when it did.
+"""What a turn would have cost without the proxy.
 
 The baseline is the same client with the same cache. When its history reaches nine tenths of the
 window, it has the model write a summary and carries on from that.
@@ -12,8 +12,6 @@ from foldline.engines.economics.prices import Prices, Usage
 COMPACTS_AT = 0.9
 SUMMARY_SHARE = 0.02  # of the window
 SUMMARY_TOKENS = 4000
-SMALLEST_CACHED = 4096  # providers differ on whether they cache less
-HIT_SHARE = 0.8
 
 
 class Direct(Struct, frozen=True, gc=False):
@@ -49,14 +47,3 @@ def previous_stop(branch: Branch) -> int:
         if branch.messages[position].role == "assistant":
             return branch.unit_start(position)
     return 0
-
-
-def miss_cause(usage: Usage, expected: int, *, rewrote: bool, change: str, expired: bool) -> str:
-    """`expected` is the previous prompt's size; `change` is what the client altered in it."""
-    if expected < SMALLEST_CACHED or usage.cached >= min(expected, usage.input) * HIT_SHARE:
-        return ""
-    if expired:
-        return "expiry"
-    if change:
-        return f"client changed {change}"
-    return "rewrite" if rewrote else "provider"

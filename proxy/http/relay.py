@@ -16,6 +16,7 @@ from foldline.proxy.request.agent_request import CLIENT_GONE, AgentRequest
 from foldline.proxy.request.inbound import Inbound
 from foldline.proxy.services import Services, off_loop
 from foldline.proxy.sessions.session import Caller
+from foldline.proxy.turns.origin import agent_product, parent_name
 from foldline.proxy.upstream.client import end_to_end
 from foldline.proxy.upstream.destination import Destination
 from foldline.proxy.upstream.models import discover
@@ -148,6 +149,8 @@ class Relay:
             window=window,
             side=destination.route.counts or clients.declares_side(headers, body),
             heavy=heavy,
+            agent=agent_product(headers),
+            parent=parent_name(headers),
         )
         session = await services.sessions.find(caller, body)
         return await AgentRequest.open(services, session, inbound)

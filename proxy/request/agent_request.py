@@ -19,6 +19,7 @@ from foldline.engines.core.steps import Steps
 from foldline.engines.core.turn import Gauge, Turn
 from foldline.engines.core.view import View
 from foldline.engines.economics.baseline import previous_stop
+from foldline.engines.economics.report import Report
 from foldline.proxy.errors import ProxyError
 from foldline.proxy.request import hidden, repairs
 from foldline.proxy.request.background import start_jobs
@@ -41,12 +42,20 @@ from foldline.proxy.request.refusals import (
     suppose_form,
     suppose_window,
 )
-from foldline.proxy.request.terms import cache_expired, full_tokens, room_for, terms_of
+from foldline.proxy.request.terms import (
+    cache_expired,
+    cache_lifetime,
+    full_tokens,
+    room_for,
+    terms_of,
+)
 from foldline.proxy.request.transport import Transport
 from foldline.proxy.services import Services, off_loop
 from foldline.proxy.sessions.live import reply_mark
 from foldline.proxy.sessions.placement import Place, note_handover, place
 from foldline.proxy.sessions.session import Session
+from foldline.proxy.turns.misses import CacheWatch, Previous, previous_turn
+from foldline.proxy.turns.recording import Recorder
 from foldline.proxy.upstream import tokenizer
 from foldline.proxy.upstream.counts import Counts
 from foldline.proxy.upstream.lessons import Learned
@@ -116,13 +125,32 @@ class AgentRequest:
         """Give the client its reply or an error, and report what that cost."""
         self._transport = transport
         status = CLIENT_GONE
+        previous = await previous_turn(self.session, self._place)
         try:
             with suppress(ConnectionError):
                 status = await self._run_rounds()
         finally:
             meter = Meter(self.turn, self.inbound, self._place, self._expired, self._sent)
             report = meter.report(status, self._rewrite, self._fault, self._bypass())
+            if not self._place.side:
+                self._record(report, previous)
             self._services.sessions.report(self.session, report)
+
+    def _record(self, report: Report, previous: Previous | None) -> None:
+        """Add to a turn's report its cache miss, and the recipe for showing what it sent."""
+        inbound = self.inbound
+        engines = f"{sorted(inbound.lineup.names)} {self._form}"
+        lifetime = cache_lifetime(inbound, self._cache)
+        watch = CacheWatch(self.turn, inbound.body.envelope, previous, engines, lifetime)
+        usages = [round.usage for _, round in self._sent if round.usage]
+        try:
+            watch.note(report, [] if inbound.body.envelope.bypass else usages)
+            if self._sent and not self.session.identity.replay:
+                recorder = Recorder(self.turn, inbound.body)
+                report.recipe = recorder.record(self._sent)
+                self.session.recipes |= recorder.new
+        except Exception as error:
+            self._services.health.fault("proxy", type(error).__name__, error)
 
     async def settle(self) -> None:
         """Once the reply has gone: log it, and let the engines work while the agent does."""
@@ -195,6 +223,9 @@ class AgentRequest:
             round = await self._transport.send(outgoing, full_tokens(self.turn.terms))
         except ProxyError as error:
             round = Round(failure=self._own_failure(error))
+        except (asyncio.CancelledError, ConnectionError):
+            self._sent.append(Sent(outgoing, Round(failure=Failure(CLIENT_GONE, b""))))
+            raise
         self._sent.append(Sent(outgoing, round))
         return round
 

@@ -19,6 +19,8 @@ class Inbound:
     client_limit: int | None = None  # the tokens at which the client compacts by itself
     side: bool = False  # the client says that it is a title, approval or compaction request
     heavy: bool = False  # so much is new that the work on it should leave the event loop
+    agent: str = ""  # the product that its User-Agent header names
+    parent: str = ""  # for a sub-agent, the client's name for the session that started it
 
     @property
     def may_alter(self) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from foldline.engines.core.turn import Turn
-from foldline.engines.economics.baseline import Direct, baseline, miss_cause, previous_stop
+from foldline.engines.economics.baseline import Direct, baseline, previous_stop
 from foldline.engines.economics.prices import Usage
 from foldline.engines.economics.report import Report
 from foldline.proxy.request.inbound import Inbound
@@ -62,24 +62,16 @@ class Meter:
             bypass=bypass,
             fault=fault,
             window=turn.terms.window if turn.terms.window_known else 0,
+            agent=self.inbound.agent,
+            parent=self.inbound.parent,
             gauge=(gauge.estimated, gauge.reported),
         )
         if not billed:
             return report
-        unchanged, change = self._unchanged()
+        unchanged = self._unchanged()
         report.baseline = report.cost
         if any(sent.outgoing.altered for sent in billed):
             report.baseline = self._baseline(scale, unchanged, last.output)
-        earlier = self.place.earlier
-        is_comparable = not self.place.side and not self.inbound.body.envelope.bypass
-        if billed[-1].round.usage and earlier and self.place.cache.cache_seen and is_comparable:
-            report.miss = miss_cause(
-                usages[0],
-                earlier.prompt,
-                rewrote=bool(rewrite),
-                change=change,
-                expired=self.expired,
-            )
         return report
 
     def _usages(self, billed: Sequence[Sent], rewrite: str) -> list[Usage]:
@@ -97,31 +89,27 @@ class Meter:
             held = usage.prompt
         return usages
 
-    def _unchanged(self) -> tuple[int | None, str]:
-        """How many messages the previous request began with (None: not even the head), and why."""
+    def _unchanged(self) -> int | None:
+        """How many messages the previous request began with (None: not even the head)."""
         branch = self.turn.branch
         earlier = self.place.earlier
         body = self.inbound.body
         if earlier is None:
-            return previous_stop(branch) or None, ""
+            return previous_stop(branch) or None
         now = body.envelope
         then = earlier.body.envelope
-        if now is not then:
-            for what, changed in (
-                ("the model", now.model != then.model),
-                ("its tools", now.fields.get("tools") != then.fields.get("tools")),
-                ("its system prompt", [m.key for m in now.system] != [m.key for m in then.system]),
-            ):
-                if changed:
-                    return None, what
+        if now is not then and (
+            now.model != then.model
+            or now.fields.get("tools") != then.fields.get("tools")
+            or [message.key for message in now.system] != [message.key for message in then.system]
+        ):
+            return None
         same = body.same if self.inbound.previous is earlier else 0
         before = earlier.branch.messages
         stop = min(len(before), len(branch))
         while same < stop and before[same].key == branch.messages[same].key:
             same += 1
-        if same == len(before):
-            return same, ""
-        return same, f"message {branch.ref(min(same, len(branch) - 1))}"
+        return same
 
     def _baseline(self, scale: float, unchanged: int | None, output: int) -> float:
         turn = self.turn

@@ -61,7 +61,7 @@ def test_the_baseline_never_pays_for_more_than_a_window():
 
 async def test_each_cache_miss_has_its_cause(start_proxy, upstream):
     proxy = await start_proxy(window=60_000, engines=["digest"])
-    agent = proxy.agent()
+    agent = proxy.agent(headers={"X-Session-Id": "s"})
 
     async def cause():
         await agent.say("Go on.")
