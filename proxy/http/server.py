@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 from aiohttp import web
 
@@ -21,9 +22,8 @@ from foldline.proxy.upstream.lessons import Lessons
 from foldline.proxy.upstream.models import Models
 from foldline.proxy.upstream.roles import Roles
 from foldline.storage.opening import open_store
-from foldline.storage.store import StoreError
+from foldline.storage.retention import Retainer
 
-RETENTION_SECONDS = 3600
 READ_BUFFER = 4 << 20
 
 
@@ -33,11 +33,12 @@ async def started(
 ) -> AsyncIterator[Services]:
     """Everything but the listening socket. Raises `StoreError` if the store cannot be opened."""
     async with AsyncExitStack() as stack:
-        store = await open_store(settings.db)
+        health = Health(clock)
+        store = await open_store(settings.db, _max_bytes(settings), partial(health.fault, "store"))
         stack.push_async_callback(store.close)
         upstream = Upstream(settings.limits)
         stack.push_async_callback(upstream.close)
-        health, models = Health(clock), Models(settings, clock)
+        models = Models(settings, clock)
         services = Services(
             settings,
             clock,
@@ -97,13 +98,18 @@ async def _stop(services: Services) -> None:
     await services.sessions.flush()
 
 
+def _max_bytes(settings: Settings) -> int | None:
+    megabytes = settings.retention.size_mb
+    return int(megabytes * 1e6) if megabytes else None
+
+
 async def _retain(services: Services) -> None:
-    days, size = services.settings.retention.days, services.settings.retention.size_mb
-    while True:
-        before = services.clock() - days * 86_400 if days else None
-        try:
-            for session in await services.store.prune(before, int(size * 1e6) if size else None):
-                services.sessions.forget(session)
-        except StoreError as error:
-            services.health.fault("store", str(error))
-        await asyncio.sleep(RETENTION_SECONDS)
+    retainer = Retainer(
+        services.store,
+        services.settings.retention.days,
+        _max_bytes(services.settings),
+        services.clock,
+        on_deleted=services.sessions.forget,
+        on_fault=partial(services.health.fault, "store"),
+    )
+    await retainer.run()
