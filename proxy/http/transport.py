@@ -14,6 +14,7 @@ from foldline.proxy.request.outgoing import Outgoing
 from foldline.proxy.services import Services
 from foldline.proxy.upstream.client import Headers, end_to_end, retry_after
 from foldline.proxy.upstream.destination import Destination
+from foldline.proxy.wire.last_round import reply_for
 from foldline.proxy.wire.protocol import Additions, Failure, Round, Unreadable
 
 
@@ -32,7 +33,9 @@ class HttpTransport:
         self._inbound = inbound
         self._destination = destination
         self._client = client
-        self._reply = inbound.body.wire.reply(inbound.body.envelope, hidden_tools)
+        self._offers_tools = False  # in the newest round
+        body = inbound.body
+        self._reply = reply_for(body.wire, body.envelope, hidden_tools, lambda: self._offers_tools)
         self._held = b""  # output that arrived with a round's end
         self._answered = False  # an earlier round has succeeded
         self._giving_way: asyncio.TimerHandle | None = None
@@ -42,6 +45,7 @@ class HttpTransport:
         url = self._destination.route.url
         self.spoke = False
         self.retry_after = 0.0
+        self._offers_tools = bool(outgoing.additions.tools)
         self._giving_way = self._services.roles.give_way(self._destination, self._inbound.model)
         try:
             async with upstream.request("POST", url, self._headers(outgoing), outgoing.body) as got:

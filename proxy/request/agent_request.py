@@ -42,6 +42,7 @@ from foldline.proxy.request.refusals import (
     suppose_form,
     suppose_window,
 )
+from foldline.proxy.request.repetition import marks_would_pay
 from foldline.proxy.request.terms import (
     cache_expired,
     cache_lifetime,
@@ -98,6 +99,7 @@ class AgentRequest:
             memo=placed.cache.memo,
         )
         self._form = first_form(self.turn, inbound, self._learned)
+        self._marks = services.settings.cache_marks and marks_would_pay(inbound, placed)
         self._transport: Transport
         self._sent: list[Sent] = []
         self._received: list[Message] | None = None  # the reply, as the client will send it back
@@ -282,6 +284,7 @@ class AgentRequest:
         is_due = lineup.from_start or turn.log.plan(turn.branch) is not None
         can_offer = self.inbound.may_alter and turn.terms.takes_tools and self._form.has_tools
         self._offering = is_due and can_offer
+        turn.terms.joining_keeps_head = self._joins_inline
         turn.terms.offer_tokens = lineup.tokens if self._offering else 0
 
     def _additions(self, last_round: bool = False) -> Additions:
@@ -295,7 +298,17 @@ class AgentRequest:
             altered=self._offering or view.altered,
             is_long=self._services.suite.past_floor(self.turn),
             last_round=last_round,
+            inline=self._joins_inline,
+            marks=self._marks,
         )
+
+    @property
+    def _joins_inline(self) -> bool:
+        """Tools that are there from the start break no cache, so they go in the head."""
+        if not self._services.settings.inline_tools or self.inbound.lineup.from_start:
+            return False
+        is_refused = self._learned.value("refuses tools inside the conversation")
+        return self.inbound.body.envelope.takes_tools_inline and not is_refused
 
     # Changes to the log
 
@@ -480,6 +493,7 @@ class AgentRequest:
         """Undo the remedies that did not help, and move on to a plainer form that may pass."""
         terms = self.turn.terms
         self._learned.withdraw("window", "likely window", "output counts against the window")
+        self._learned.withdraw("refuses tools inside the conversation", "refuses cache marks")
         terms.window, terms.window_known = room_for(self.inbound, self._learned)
         terms.gauge = self._cache.counts.gauge
         await self._repair(partial(repairs.restore, self.turn, refusals.plan, "view restored"))

@@ -8,6 +8,7 @@ from foldline.engines.core.turn import Turn
 from foldline.engines.economics.baseline import Direct, baseline, previous_stop
 from foldline.engines.economics.prices import Usage
 from foldline.engines.economics.report import Report
+from foldline.proxy.request import repetition
 from foldline.proxy.request.inbound import Inbound
 from foldline.proxy.request.outgoing import Outgoing, history_estimate
 from foldline.proxy.sessions.placement import Place
@@ -68,7 +69,7 @@ class Meter:
         )
         if not billed:
             return report
-        unchanged = self._unchanged()
+        unchanged, _ = repetition.unchanged(self.inbound, self.place)
         report.baseline = report.cost
         if any(sent.outgoing.altered for sent in billed):
             report.baseline = self._baseline(scale, unchanged, last.output)
@@ -88,28 +89,6 @@ class Meter:
             usages.append(usage)
             held = usage.prompt
         return usages
-
-    def _unchanged(self) -> int | None:
-        """How many messages the previous request began with (None: not even the head)."""
-        branch = self.turn.branch
-        earlier = self.place.earlier
-        body = self.inbound.body
-        if earlier is None:
-            return previous_stop(branch) or None
-        now = body.envelope
-        then = earlier.body.envelope
-        if now is not then and (
-            now.model != then.model
-            or now.fields.get("tools") != then.fields.get("tools")
-            or [message.key for message in now.system] != [message.key for message in then.system]
-        ):
-            return None
-        same = body.same if self.inbound.previous is earlier else 0
-        before = earlier.branch.messages
-        stop = min(len(before), len(branch))
-        while same < stop and before[same].key == branch.messages[same].key:
-            same += 1
-        return same
 
     def _baseline(self, scale: float, unchanged: int | None, output: int) -> float:
         turn = self.turn

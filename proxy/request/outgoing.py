@@ -77,6 +77,8 @@ def additions_for(
     altered: bool,
     is_long: bool,
     last_round: bool,
+    inline: bool,
+    marks: bool,
 ) -> Additions:
     """`is_long` says that the conversation may soon be rewritten."""
     lineup = inbound.lineup
@@ -91,6 +93,9 @@ def additions_for(
         last_round=last_round and form.has_tools,
         usage=inbound.body.envelope.lacks_usage and may_ask_usage and needs_usage,
         loose_signatures=may_unbind and needs_unbinding,
+        inline=inline and offering and form is Form.VIEW,
+        marks=marks and form is Form.VIEW and not learned.value("refuses cache marks"),
+        bridges=altered and bool(learned.value("refuses a user message after a tool's")),
     )
 
 

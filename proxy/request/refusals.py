@@ -142,6 +142,16 @@ def choose_remedy(
             learned.suppose("binds reasoning to its prompt", "credential", evidence)
         case "signature":
             return Remedy.DROP_REASONING
+        case "order" if sent.altered:
+            evidence = "It refused a user message after a tool's, and took a bridge between them."
+            learned.suppose("refuses a user message after a tool's", "credential", evidence)
+        # Servers and gateways that do not know these two refuse them in any words.
+        case _ if sent.additions.inline:
+            evidence = "It refused tools inside the conversation, and took them in the head."
+            learned.suppose("refuses tools inside the conversation", "session", evidence)
+        case _ if sent.additions.marks:
+            evidence = "It refused a request with cache marks, and took one without."
+            learned.suppose("refuses cache marks", "session", evidence)
     return Remedy.NONE
 
 

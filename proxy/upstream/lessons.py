@@ -21,6 +21,9 @@ Topic = Literal[
     "refuses to report usage",
     "binds reasoning to its prompt",
     "refuses to unbind reasoning",
+    "refuses tools inside the conversation",
+    "refuses cache marks",
+    "refuses a user message after a tool's",
     "needs a plainer view",
 ]
 

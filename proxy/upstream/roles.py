@@ -20,7 +20,8 @@ from foldline.proxy.upstream.client import Headers, Upstream
 from foldline.proxy.upstream.destination import Destination
 from foldline.proxy.upstream.models import Model, Models
 from foldline.proxy.wire.body import Splicer
-from foldline.proxy.wire.protocol import Additions, Reply, Round, Unreadable
+from foldline.proxy.wire.diagnosis import diagnose
+from foldline.proxy.wire.protocol import Additions, Failure, Reply, Round, Unreadable
 
 GRACE_SECONDS = 0.4
 MAX_ACCEPTED = 100_000
@@ -87,7 +88,11 @@ class Roles:
         finally:
             calls.discard(deadline)
         if round.failure:
-            status, error = round.failure.status, "the reply broke off"
+            if diagnose(round.failure).kind == "order" and not additions.bridges:
+                additions = replace(additions, bridges=True)
+                return await self.ask(ask, inbound, destination, additions, background)
+            status = round.failure.status
+            error = f"the call failed with status {status}"
         report = self._report(ask, inbound, model, status, round)
         text = "\n".join(filter(None, (message.prose for message in round.messages)))
         arguments = tuple(call.text for call in round.calls)
@@ -111,9 +116,7 @@ class Roles:
 
         async with self._upstream.request("POST", url, headers, data) as response:
             if response.status >= 300:
-                raise ProxyError(
-                    response.status, "role", f"the upstream answered {response.status}"
-                )
+                return Round(failure=Failure(response.status, await self._upstream.read(response)))
             if reply.is_stream(response.headers.get("Content-Type", "")):
                 await self._upstream.stream(response, reply, discard)
             else:
