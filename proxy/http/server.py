@@ -1,6 +1,7 @@
 """Putting the parts together, listening, and stopping cleanly."""
 
 import asyncio
+import os
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -9,7 +10,7 @@ from functools import partial
 from aiohttp import web
 
 from foldline.proxy.admin.site import mount
-from foldline.proxy.config import Settings
+from foldline.proxy.config import ConfigError, Settings
 from foldline.proxy.health import Health
 from foldline.proxy.http.access import Access
 from foldline.proxy.http.relay import Relay
@@ -77,7 +78,7 @@ async def serving(
         )
         await runner.setup()
         try:
-            await web.TCPSite(runner, settings.host, settings.port, backlog=1024).start()
+            await _listen(runner, settings)
             host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
             host = f"[{host}]" if ":" in host else host
             services.url = f"http://{host}:{runner.addresses[0][1]}"
@@ -86,6 +87,17 @@ async def serving(
             yield services
         finally:
             await runner.cleanup()
+
+
+async def _listen(runner: web.AppRunner, settings: Settings) -> None:
+    try:
+        await web.TCPSite(runner, settings.host, settings.port, backlog=1024).start()
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise ConfigError(
+            f"Cannot listen on {settings.host}, port {settings.port}: {cause}. "
+            "Choose another --port or --host."
+        ) from None
 
 
 async def _stop(services: Services) -> None:
