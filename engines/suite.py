@@ -37,14 +37,19 @@ class LineupError(FoldlineError):
     """These engines cannot run together."""
 
 
+Section = Annotated[dict[str, Any], BeforeValidator(lambda values: values or {})]
+AnyCase = BeforeValidator(lambda name: str(name).lower())
+
+
 class EngineOptions(Options):
-    profile: Annotated[Profile, BeforeValidator(lambda name: str(name).lower())] = "balanced"
+    profile: Annotated[Profile, AnyCase] = "balanced"
     digest: DigestOptions = DigestOptions()
     fold: FoldOptions = FoldOptions()
     acp: AcpOptions = AcpOptions()
     continuity: ContinuityOptions = ContinuityOptions()
     recall: RecallOptions = RecallOptions()
-    plugins: dict[str, dict[str, Any]] = Field(default_factory=dict)  # settings, by engine
+    # Each plug-in's settings. In YAML, a section whose lines are all commented out is null.
+    plugins: dict[Annotated[str, AnyCase], Section] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -113,6 +113,7 @@ async def test_a_header_chooses_it_for_one_client(headlines, start_proxy, upstre
 
 
 def test_its_settings_are_read_and_checked_like_any_others(headlines, monkeypatch):
+    assert load(plugins={"Headlines": None}).plugins == {"headlines": {}}
     monkeypatch.setenv("FOLDLINE_PLUGINS__HEADLINES__KEEP", "many")
     with pytest.raises(ConfigError, match=r"Bad setting plugins\.headlines\.keep: .*integer"):
         load(engines="headlines")
