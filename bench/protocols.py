@@ -23,7 +23,6 @@ import uvloop
 
 from bench import roles
 from bench.processes import foldline
-from bench.timed import PATHS
 from tests.support.agent import Agent, Heard
 from tests.support.rounds import values_in
 from tests.support.script import PROTOCOLS, Answer, Call
@@ -46,7 +45,7 @@ class Lane:
         self.agent = Agent(
             None, "", self.protocol, key=name, model=MODEL, system=system, tools=tools
         )
-        self.agent.extra = {"stream": True}
+        self.agent.extra = {} if self.protocol == "gemini" else {"stream": True}
         if self.protocol == "chat":
             self.agent.extra["stream_options"] = {"include_usage": True}
 
@@ -60,7 +59,7 @@ class Lane:
         self.answer, agent = answer, self.agent
         headers = {"Authorization": f"Bearer {agent.key}", "Content-Type": "application/json"}
         headers |= {"anthropic-version": "2023-06-01"} if self.protocol == "messages" else {}
-        url, data = self.proxy.url + PATHS[self.protocol], orjson.dumps(agent.body())
+        url, data = self.proxy.url + agent.path(), orjson.dumps(agent.body())
         began = time.perf_counter()
         async with self.client.post(url, data=data, headers=headers) as response:
             output = await response.read()
@@ -93,6 +92,8 @@ class Lane:
 
 
 def _kept(protocol, reply):
+    if protocol == "gemini":
+        return [reply["candidates"][0]["content"]]
     if protocol == "messages":
         return [{"role": "assistant", "content": reply["content"]}]
     return reply["output"] if protocol == "responses" else [reply["choices"][0]["message"]]
@@ -158,14 +159,18 @@ def main():
     parser.add_argument("--turns", type=int, default=sys.maxsize, help="of each session")
     options = parser.parse_args()
     lanes = uvloop.run(measure(options.sessions, options.turns))
-    print("| Protocol | Turns | Faults | Cost | Median delay | CPU per turn |")
-    print("|---|---|---|---|---|---|")
+    print("| Protocol | Turns | Faults | Cost | Median delay | Against Messages | CPU per turn |")
+    print("|---|---|---|---|---|---|---|")
+    chat = lanes[PROTOCOLS.index("chat")]
+    messages = lanes[PROTOCOLS.index("messages")]
     for lane in lanes:
-        chat, turns, delay = lanes[0], len(lane.delays), median(lane.delays)
+        turns = len(lane.delays)
+        delay = median(lane.delays)
         print(
             f"| {lane.protocol} | {turns:,} | {len(lane.faults)}"
             f" | {lane.cost / 1e6:.2f}M ({lane.cost / chat.cost:.2f}×)"
             f" | {delay:.2f} ms ({delay / median(chat.delays):.2f}×)"
+            f" | {delay / median(messages.delays):.2f}×"
             f" | {lane.cpu_seconds / turns * 1000:.1f} ms |"
         )
     faults = [f"{lane.protocol}: {fault}" for lane in lanes for fault in lane.faults]

@@ -1,6 +1,5 @@
 """Gemini CLI: a variable names the base URL, and which variable depends on the sign-in."""
 
-import json
 import re
 import sys
 from functools import reduce
@@ -17,6 +16,7 @@ SYSTEM = {
     "darwin": "/Library/Application Support/GeminiCli/settings.json",
     "win32": "C:/ProgramData/gemini-cli/settings.json",
 }.get(sys.platform, "/etc/gemini-cli/settings.json")
+OVERRIDE = "GEMINI_CLI_AUTH_OVERRIDE"
 BY_KEY = "gemini-api-key"
 BY_VERTEX = "vertex-ai"
 BASES = {
@@ -41,7 +41,7 @@ def point(run: Invocation) -> None:
     env = (read_dotenv(file) if file else {}) | run.env
     _refuse_container(run, settings, env)
 
-    chosen = table(settings, "security", "auth").get("selectedType")
+    chosen = run.env.get(OVERRIDE) or table(settings, "security", "auth").get("selectedType")
     kind = str(chosen or _by_variables(env))
     if kind not in BASES:
         raise LaunchError(
@@ -57,8 +57,7 @@ def point(run: Invocation) -> None:
     run.env[variable] = run.via(run.upstream or env.get(variable) or usual)
     if not chosen and kind == BY_KEY:
         # Or the variable would make Gemini CLI assume a gateway's sign-in, which it then refuses.
-        ours = merged(read_jsonc(defaults), {"security": {"auth": {"selectedType": BY_KEY}}})
-        run.env[DEFAULTS_VARIABLE] = str(run.write("system-defaults.json", json.dumps(ours)))
+        run.env[OVERRIDE] = BY_KEY
 
 
 def _dotenv(run: Invocation, home: Path) -> Path | None:

@@ -296,6 +296,7 @@ async def test_gemini_cli_passes_rewrites_and_costs_less_than_direct(upstream, t
     upstream.rules.least_cached = 4096
     upstream.queue(*model.reads(range(36)), search, retrieve, *model.reads([36]))
     line = await model.finishes("Read the listing.")
+    assert json.loads((agent.home / ".gemini/settings.json").read_text()) == agent.settings
     proxied = bill(upstream.received)
     assert int(re.search(r"(\d+) rewrites?. Saved", line)[1]) >= 1
     assert "line 151 of part 3 in the listing" in model.own[38].results[0]

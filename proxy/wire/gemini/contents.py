@@ -147,10 +147,13 @@ def in_call_order(results: Message, reply: Message) -> Message:
     return _reordered(items, answered, called)
 
 
-def joined_results(called: Sequence[str], first: bytes, second: bytes) -> Message:
-    """Our results and the client's in one content, in the order of the calls with these ids."""
-    answered = [*read(first).call_ids, *read(second).call_ids]
-    return _reordered(items_in(loads(first)) + items_in(loads(second)), answered, called)
+def merged(first: bytes, second: bytes, called: Sequence[str]) -> Message:
+    """Two contents of one role as one. Results take the order of the calls with these ids."""
+    items = items_in(loads(first)) + items_in(loads(second))
+    results = [*read(first).results, *read(second).results]
+    if not results:
+        return model_turn(items)
+    return _reordered(items, [result.call_id for result in results], called)
 
 
 def _reordered(items: list[Json], answered: Sequence[str], called: Sequence[str]) -> Message:

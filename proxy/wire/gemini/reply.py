@@ -18,13 +18,23 @@ from foldline.proxy.wire.gemini.contents import (
     call_in,
     items_in,
     model_turn,
+    named,
     signed,
     write,
 )
-from foldline.proxy.wire.joining import Joiner, openai_status
+from foldline.proxy.wire.joining import NEXT_TO_NO_OUTPUT, Joiner, openai_status
 from foldline.proxy.wire.protocol import Envelope, Failure, Round, Unreadable
 from foldline.proxy.wire.sse import Event
-from foldline.proxy.wire.values import Json, dumps, load_object, mapping, number, objects, string
+from foldline.proxy.wire.values import (
+    Json,
+    dumps,
+    field_of,
+    load_object,
+    mapping,
+    number,
+    objects,
+    string,
+)
 
 NOTHING: list[Json] = [{"text": ""}]  # the parts of a chunk that has nothing to say
 REPLY_FIELDS = ("candidates", "promptFeedback")
@@ -129,6 +139,11 @@ class GeminiReply(Joiner):
         turn = model_turn(draft.items)
         self._messages = [turn] if turn.parts else []
         return Round(self._messages, usage, truncated=draft.reason == "MAX_TOKENS")
+
+    @property
+    def _wants_no_output(self) -> bool:
+        config = named(field_of(named(dict(self.envelope.fields)), "generationConfig"))
+        return 0 < number(config.get("maxOutputTokens")) <= NEXT_TO_NO_OUTPUT
 
     def received(self) -> list[Message]:
         if self._untouched:

@@ -120,6 +120,7 @@ class Gemini(Wire):
             tool_room=max(MAX_DECLARATIONS - len(declared), 0) if takes_tools else 0,
             can_call_tools=takes_tools and free and not calling.get("allowedFunctionNames"),
             output_tokens=0,  # the limit on input is a separate one
+            structured=_is_structured(config),
             bypass=_bypass(given),
         )
 
@@ -167,18 +168,22 @@ class Gemini(Wire):
         return replace(envelope, fields=fields)
 
     def arrange(self, envelope: Envelope, view: Sequence[Message]) -> list[bytes]:
+        """Calls may not follow another turn of the model's, and one content answers them all."""
         raws = [message.raw for message in envelope.leading]
+        earlier = envelope.written.copy()  # the last view's merged contents
+        envelope.written.clear()
         before = ""
         reply: Message | None = None
         for message in view:
             role = message.role
-            if role == before == "assistant":  # calls may not follow another turn of the model's
-                message = _one_turn(b"%b,%b" % (raws.pop(), message.raw))
-            elif role == before == "tool" and reply:  # one content must answer all of the calls
-                message = _one_answer(reply.call_ids, raws.pop(), message.raw)
+            raw = message.raw
+            if reply and role == before and role in ("assistant", "tool"):
+                pair = (raws.pop(), raw)
+                raw = earlier.get(pair) or contents.merged(*pair, reply.call_ids).raw
+                envelope.written[pair] = raw
             if role == "assistant":
                 reply = message
-            raws.append(message.raw)
+            raws.append(raw)
             before = role
         return raws
 
@@ -197,8 +202,6 @@ class Gemini(Wire):
 
 # The same object for the same URL, so that a request can reuse the last one's envelope.
 _wire_for = lru_cache(maxsize=256)(Gemini)
-_one_turn = lru_cache(maxsize=256)(contents.read)
-_one_answer = lru_cache(maxsize=256)(contents.joined_results)
 
 
 def _instruction(fields: Fields) -> list[Json]:
@@ -213,6 +216,11 @@ def _calling(fields: Fields) -> Json:
 def _set_calling(fields: dict[str, bytes], calling: Json) -> None:
     config = named(field_of(fields, "toolConfig"))
     fields["toolConfig"] = dumps({**config, "functionCallingConfig": calling})
+
+
+def _is_structured(config: Json) -> bool:
+    plain = config.get("responseMimeType") in (None, "", "text/plain")
+    return not plain or bool(config.get("responseFormat"))
 
 
 def _bypass(fields: Fields) -> str:

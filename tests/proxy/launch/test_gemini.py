@@ -1,9 +1,6 @@
-import json
-from pathlib import Path
-
 import pytest
 
-from foldline.proxy.launch.gemini import DEFAULTS_VARIABLE, point
+from foldline.proxy.launch.gemini import point
 from foldline.proxy.launch.invocation import LaunchError
 
 BASE = "GOOGLE_GEMINI_BASE_URL"
@@ -13,14 +10,10 @@ def signed_in(kind):
     return f'// mine\n{{"security": {{"auth": {{"selectedType": "{kind}"}}}}}}'
 
 
-def test_a_key_alone_stays_the_sign_in(invocation, save):
-    save("system/system-defaults.json", {"ui": {"theme": "dark"}})
+def test_a_key_alone_stays_the_sign_in(invocation):
     point(run := invocation(GEMINI_API_KEY="k"))
     assert run.env[BASE] == "via https://generativelanguage.googleapis.com"
-    assert json.loads(Path(run.env[DEFAULTS_VARIABLE]).read_text()) == {
-        "ui": {"theme": "dark"},
-        "security": {"auth": {"selectedType": "gemini-api-key"}},
-    }
+    assert run.env["GEMINI_CLI_AUTH_OVERRIDE"] == "gemini-api-key"
 
 
 def test_the_users_own_file_names_the_upstream(invocation, save):
