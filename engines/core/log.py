@@ -141,6 +141,10 @@ class Log:
                 lists[key] = records[:]
         return twin
 
+    def take_over(self, other: "Log") -> None:
+        """Hold the records of a log that was indexed elsewhere, in place of these."""
+        vars(self).update(vars(other), unsaved=self.unsaved)
+
     def rewind(self, length: int) -> None:
         """Forget records that could not be stored."""
         self._index(self.records[:length])

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from foldline.engines.core.log import Log
@@ -32,6 +33,7 @@ from foldline.storage.store import Batch, Conflict, Document, Identity, Stamp, S
 T = TypeVar("T")
 
 RACES = 5  # how often a commit is tried before it gives way to other processes
+MANY_RECORDS = 2000  # work on more than these leaves the event loop
 SESSION_BYTES = 12_000
 RECORD_BYTES = 600
 MAX_WAITING_REPORTS = 10_000
@@ -165,15 +167,23 @@ class Session:
             kept = 0 if deleted else ours.length
             theirs = await self.store.records(self.id, kept)
             lost = [] if deleted else self.log.records[kept:]
-            self.rewind(kept)
-            gains = len(self.log.gains)
-            for record in theirs:
-                self.log.add(record)
+            gains = await self._replace_from(kept, theirs)
             self._stamp = Stamp(stamp.created, kept + len(theirs))
             uncontested = self.log.decided <= kept and len(self.log.gains) == gains
             relog(self.log, lost, uncontested)
             if deleted:
                 self._start_afresh()
+
+    async def _replace_from(self, kept: int, records: Sequence[Record]) -> int:
+        """Put these records after the first `kept`. Gives how many gains those first ones hold."""
+        if not self.log.records and len(records) > MANY_RECORDS:
+            self.log.take_over(await asyncio.to_thread(Log, records, named=self.log.named))
+            return 0
+        self.rewind(kept)
+        gains = len(self.log.gains)
+        for record in records:
+            self.log.add(record)
+        return gains
 
     def _start_afresh(self) -> None:
         self.identity = replace(self.identity, created=0.0)
@@ -207,18 +217,15 @@ class Session:
             stamp = self._stamp
             epoch = self.epoch
             records = log.records[stamp.length : self._whole]
-            messages = self._originals(records)
             recipes = self.recipes.copy()
             batch = Batch(
-                self.identity,
-                stamp,
-                now,
-                records,
-                {content: message.raw for content, message in messages.items()} | recipes,
-                list(_documents(log, records, messages)),
-                self.marks[:],
-                list(self.reports),
+                self.identity, stamp, now, records, marks=self.marks[:], reports=list(self.reports)
             )
+            # A rewind makes a new index of entries, so a thread can go on reading this one.
+            gather = partial(_texts, records, log.entries, log.unsaved)
+            texts = await asyncio.to_thread(gather) if len(records) > MANY_RECORDS else gather()
+            batch.originals = texts.originals | recipes
+            batch.documents = texts.documents
             try:
                 await self.store.append(batch)
             except Conflict:
@@ -238,10 +245,20 @@ class Session:
                 return  # the next `sync` reads them in again
             self._stamp = Stamp(stamp.created or self.identity.created, stop)
             if self._whole is None:  # a change may be adding to them on another thread
-                log.unsaved = self._originals(log.records[stop:])
+                waiting = _contents(log.records[stop:])
+                log.unsaved = {content: log.unsaved[content] for content in waiting}
 
-    def _originals(self, records: Sequence[Record]) -> dict[bytes, Message]:
-        return {content: self.log.unsaved[content] for content in _contents(records)}
+
+class _Texts(NamedTuple):
+    originals: dict[bytes, bytes]
+    documents: list[Document]
+
+
+def _texts(
+    records: Sequence[Record], entries: Mapping[int, Entry], messages: Mapping[bytes, Message]
+) -> _Texts:
+    originals = {content: messages[content].raw for content in _contents(records)}
+    return _Texts(originals, list(_documents(records, entries, messages)))
 
 
 def _contents(records: Sequence[Record]) -> Iterator[bytes]:
@@ -253,11 +270,11 @@ def _contents(records: Sequence[Record]) -> Iterator[bytes]:
 
 
 def _documents(
-    log: Log, records: Sequence[Record], messages: Mapping[bytes, Message]
+    records: Sequence[Record], entries: Mapping[int, Entry], messages: Mapping[bytes, Message]
 ) -> Iterator[Document]:
     for record in records:
         if isinstance(record, Entry) or (isinstance(record, Revision) and record.gained):
-            entry = record if isinstance(record, Entry) else log.entries[record.entry]
+            entry = record if isinstance(record, Entry) else entries[record.entry]
             text = messages[record.version.content].text
             forked = entry.number > entry.position + 1
             yield Document(Ref("m", entry.number), entry.role, text, entry.time, forked)

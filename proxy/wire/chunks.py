@@ -29,14 +29,16 @@ class Chunks:
         """How many of these consecutive pieces it opens with. `starts` ends with their end."""
         count = 0
         for chunk, base in zip(self._chunks, self._starts, strict=False):
-            end = base + len(chunk)
-            while count < len(pieces) and starts[count + 1] <= end:
-                start = starts[count]
-                if start >= base:
-                    same = chunk.startswith(pieces[count], start - base)
-                else:
-                    same = self.between(start, starts[count + 1]) == pieces[count]
-                if not same:
+            stop = bisect_right(starts, base + len(chunk)) - 1  # those before it end in this chunk
+            if count < stop and starts[count] < base:  # it began in an earlier chunk
+                if self.between(starts[count], starts[count + 1]) != pieces[count]:
                     return count
                 count += 1
+            # Most chunks repeat whole, and one comparison of many pieces is quicker than many.
+            if not chunk.startswith(b"".join(pieces[count:stop]), starts[count] - base):
+                while count < stop and chunk.startswith(pieces[count], starts[count] - base):
+                    count += 1
+                if count < stop:
+                    return count
+            count = stop
         return count

@@ -299,3 +299,15 @@ async def test_two_processes_on_one_store_take_turns(proxy, start_proxy, upstrea
     assert (await proxy.server.store.listing(session_of(agent))).totals.turns == 40
     assert "secret_2" in await found(agent, upstream, "secret_2")
     assert not upstream.rejections("overflow")
+
+
+async def test_a_log_too_long_for_the_event_loop_is_stored_and_read_alike(
+    proxy, upstream, headers, monkeypatch
+):
+    monkeypatch.setattr("foldline.proxy.sessions.session.MANY_RECORDS", 1)
+    agent = await long_session(proxy, headers=headers)
+    sent = upstream.requests[-1].raw
+    await proxy.restart()
+    await agent.fork(-1).send()
+    assert upstream.requests[-1].raw == sent
+    assert "secret_2" in await found(agent, upstream, "secret_2")
