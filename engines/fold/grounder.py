@@ -158,7 +158,7 @@ class Grounder:
             repeats = deed.action.command in commands
             if squeezed(target) in squeezed(deed.action.command):
                 if repeats or not only_own:
-                    runs.append(Run(deed, deed.outcome.tests_passed))
+                    runs.append(Run(deed, _command_passed(target, deed)))
             elif (passed := _one_passed(target, deed.outcome.output)) is not None:
                 runs.append(Run(deed, passed))
             elif repeats:
@@ -193,12 +193,12 @@ class Grounder:
         """What can prove something here and may hold the probes. A call goes with its result."""
         for deed in self.deeds.at.get(position, ()):
             if _may_hold(deed, probes):
-                yield deed.outcome.output
                 yield from deed.action.texts
-                yield from (said.text for said in deed.said)
+                if deed.outcome.output not in deed.result.text:
+                    yield deed.outcome.output  # the client escaped it
         message = self.branch.messages[position]
         if message.role != "assistant":
-            texts = (part.text for part in message.parts if part.kind == "text")
+            texts = (part.text for part in message.parts)
             yield from (text for text in texts if all(probe in text for probe in probes))
 
 
@@ -233,6 +233,13 @@ def _status_is_of(deed: Deed, command: str) -> bool:
     """Whether the exit status is known, and is not that of a later command on the line."""
     is_last = squeezed(deed.action.command).endswith(command)
     return is_last and deed.outcome.exit_status is not None
+
+
+def _command_passed(command: str, run: Deed) -> bool | None:
+    """If a run of more packages than these fails, the failure may lie in the others."""
+    following = run.action.command.partition(command)[2].split()[:1] if "/" in command else []
+    wider = any("/" in word and not word.startswith(("-", ">", "2>")) for word in following)
+    return None if wider and not run.outcome.tests_passed else run.outcome.tests_passed
 
 
 def _one_passed(name: str, output: str) -> bool | None:

@@ -51,7 +51,7 @@ class TestResult(NamedTuple):
     passed: bool
     firm: bool
     general: bool  # it is about "the tests", and not about some of them
-    lasting: bool  # it says that they pass now, so a later failure refutes it
+    past: bool  # it tells what a run did, and not how the tests stand
 
 
 class Literals(NamedTuple):
@@ -113,8 +113,8 @@ def _test_result(claim: Claim, quoted: list[str]) -> TestResult | None:
     firm = bool(fails or general or (target and not FIGURE.search(prose)))
     if HEDGE.search(prose) or (passes and fails):
         firm = False
-    lasting = bool(passes and not passes[0].endswith("ed"))
-    return TestResult(target, not fails, firm, general, lasting)
+    past = any(word and word[0].endswith("ed") for word in (passes, fails))
+    return TestResult(target, not fails, firm, general, past)
 
 
 def is_path(text: str) -> bool:

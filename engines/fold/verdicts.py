@@ -126,11 +126,16 @@ def _test(grounder: Grounder, test: TestResult, cited: list[int]) -> Finding:
     runs = _runs(grounder, test, cited)
     if not runs or not test.firm:
         return UNCHECKED
-    once_true = any(run.passed == test.passed for run in runs)
-    latest = runs[-1]
-    if latest.passed == test.passed or (once_true and not test.lasting):
+    if test.past:
+        bearing = runs
+    elif test.passed:
+        bearing = runs[-1:]
+    else:
+        # A failure that has since been fixed stays worth knowing, so it is stale and not false.
+        bearing = [run for run in runs[:-1] if run.deed.position in cited] + runs[-1:]
+    if any(run.passed == test.passed for run in bearing):
         return Finding("supported", "a run agrees")
-    return _ran(latest)
+    return _ran(runs[-1])
 
 
 def _ran(run: Run) -> Finding:

@@ -278,6 +278,14 @@ def test_a_failure_that_was_later_fixed_is_stale_and_not_false(session):
     fixed = session.call("bash", "1 passed", command="pytest")
     _, grounding = grounded(session, "The tests fail because the pool is small.", failure)
     assert (grounding.verdict, grounding.stale_step) == ("supported", fixed)
+    assert grounded(session, "The tests failed at first.", fixed)[1].verdict == "supported"
+    assert grounded(session, "The tests fail.", fixed)[1].verdict == "contradicted"
+
+
+def test_a_failure_in_another_package_refutes_nothing(session):
+    run = session.call("bash", "ok  \tx/a\t0.1s\nFAIL\tx/b\t0.2s", command="go test ./a ./b")
+    assert grounded(session, "`go test ./a` passes.", run)[1].verdict == "unknown"
+    assert grounded(session, "`go test ./a ./b` passes.", run)[1].verdict == "contradicted"
 
 
 def script(session, source, *printed):
