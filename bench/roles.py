@@ -19,7 +19,8 @@ def reply(role, request, notes):
 
 
 def tracker(instruction):
-    steps = [int(step) for step in re.findall(r"^\[step (\d+)\]", instruction, re.MULTILINE)][-3:]
+    listed = re.findall(r"^\[step (\d+)\]", instruction, re.MULTILINE)
+    steps = [int(step) for step in listed[-3:]]
     candidate = {
         "candidate_id": "C1",
         "provisional_type": "information_product",

@@ -87,10 +87,10 @@ def literals_of(claim: Claim) -> Literals:
     if value and not (test and value.lower() in OUTCOME_WORDS):
         values.append(value)
     return Literals(
-        quotes=[quote for quote in quoted if quote and quote not in paths],
-        paths=paths,
+        quotes=[quote for quote in dict.fromkeys(quoted) if quote and quote not in paths],
+        paths=list(dict.fromkeys(paths)),
         names=[name for name in quoted + named if is_path(name) and name not in paths],
-        values=values,
+        values=list(dict.fromkeys(values)),
         exit=(exited[1], exited[2]) if exited else None,
         test=test,
         firm=not HEDGE.search(prose) and not REMOVAL.search(prose),

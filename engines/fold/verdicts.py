@@ -160,13 +160,11 @@ def _recheck(grounder: Grounder, claim: Claim, subject: str, grounding: Groundin
         changes += _edits_under_test(grounder, latest.deed, since)
     elif not any(grounder.deeds.naming(grounder.path(path)) for path in paths):
         paths += _files_cited(grounder, cited)
-    for path in paths:
-        writes = grounder.writes_to(path, since)
-        lines = _lines_quoted(grounder, literals, cited) if writes and not test else []
-        for deed in writes:
-            if _touches(deed, lines, literals.quotes):
-                changes.append(_write(deed, grounder.path(path)))
-                break
+    writes = {path: grounder.writes_to(path, since) for path in dict.fromkeys(paths)}
+    lines = _lines_quoted(grounder, literals, cited) if any(writes.values()) and not test else []
+    for path, deeds in writes.items():
+        if first := next((d for d in deeds if _touches(d, lines, literals.quotes)), None):
+            changes.append(_write(first, grounder.path(path)))
     return _stale(grounder, grounding, changes)
 
 
@@ -191,8 +189,8 @@ def _files_cited(grounder: Grounder, cited: list[int]) -> list[str]:
 
 def _lines_quoted(grounder: Grounder, literals: Literals, cited: list[int]) -> list[str]:
     """The text that a claim copies from its steps. A bare name stands for more than its text."""
-    copied = [*literals.quotes, *literals.values]
-    copied = [text for text in copied if text[0].isdigit() or not NAME.fullmatch(text)]
+    texts = dict.fromkeys([*literals.quotes, *literals.values])
+    copied = [text for text in texts if text[0].isdigit() or not NAME.fullmatch(text)]
     shown = grounder.text(cited) if copied else ""
     return [text for text in copied if quotes(shown, text)]
 

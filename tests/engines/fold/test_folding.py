@@ -352,6 +352,41 @@ def test_the_checkpoint_and_what_is_stored_level_off(window, budget):
     assert oldest in session.checkpoint.text.partition("Also established: ")[2]
 
 
+@pytest.mark.parametrize("filler", ["\n", " ", ".", "a.py "])
+def test_half_a_megabyte_of_filler_in_a_test_run_is_read_through(session, filler):
+    output = "limit = 120\n" + filler * (500_000 // len(filler)) + "\n3 passed"
+    run = session.call("bash", output, command="pytest")
+    session.rewrite()
+    claims = [claim("The tests pass.", run), claim("It has `limit = 120`.", run)]
+    session.fold(tracked(run), compiled(*claims))
+    assert [c.verdict for c in session.status.carriers[0].versions[0].claims] == ["supported"] * 2
+
+
+def test_a_fold_stored_in_schema_1_carries_on(session):
+    session.read(2)
+    attempt = """{"attempt":1,"time":0.0,"log_offset":7,"tail_messages":2,"tail_tokens":2118,
+        "plans":0,"requests":0,"urgent":false,"failures":0,"credit":-1.0,"outcome":"committed",
+        "reason":"","cost":0.0,"carrier_ids":["information_product:cause"],"block":1}"""
+    commit = """{"block":1,"blocks_read":0,"records":[{"carrier_id":"information_product:cause",
+        "version":1,"carrier_type":"information_product","subject":"cause","summary":"Found.",
+        "committed_at_fold":1,"claims":[{"claim_id":"K1","proposition":"src/a.py sets a limit.",
+        "source_steps":[3]}]}],"groundings":{"information_product:cause":{
+        "":{"verdict":"unknown","since":4},"K1":{"verdict":"supported","since":2}}},
+        "context":{"obligations":[{"obligation_id":"O1","text":"Test it."}],
+        "immediate_continuation":["Run it."]}}"""
+    stored = {"attempt": attempt, "commit": commit, "scan": '{"position":5,"candidates":[]}'}
+    text = "Established:\n- cause (information_product, v1): Found.\nNext: Run it.\n"
+    session.turn.add_block("checkpoint", text, 0, 5)
+    for kind, value in stored.items():
+        session.log.add(EngineState(f"fold.{kind}", 7, 0.0, value.encode()))
+    session.call("edit", "Done.", path="src/a.py", old_string="1", new_string="2")
+    assert "K1 of cause is stale" in session.recheck()
+    assert "Next are out of date" in session.recheck()
+    assert session.fold(tracked(3), compiled(summary="Found more.", **UPDATE)).attempt == 2
+    assert "cause (information_product, v2): Found more." in session.checkpoint.text
+    assert "O1 Test it." in session.checkpoint.text
+
+
 LEAVES = st.one_of(
     st.none(),
     st.booleans(),
