@@ -350,7 +350,7 @@ class AgentRequest:
         """Run an engine's work. If it raises, it is undone and gives None."""
         length = len(self.turn.log.records)
         try:
-            return await self._host().run(work, self.inbound.heavy)
+            return await self._host().run(work, self._place.heavy)
         except Exception as error:
             if self.turn.side:
                 self.turn.log.rewind(length)
