@@ -21,6 +21,7 @@ inline_tools: true    # where the model allows, define foldline's tools inside t
 models: {}            # by name or pattern; the first match that gives a value wins
 #  "qwen3-*":
 #    window: 131072
+#    input_limit: 120000  # where a model limits the prompt apart from its window
 #    input: 0.40          # this and the next three: dollars per million tokens
 #    cache_read: 0.04     # the same as input for a provider with no cache
 #    cache_write: 0.40

@@ -86,7 +86,8 @@ Price = Annotated[float, Field(ge=0)]
 class ModelOptions(Options):
     """Prices are dollars per million tokens."""
 
-    window: Window | None = None
+    window: Window | None = None  # for the prompt and the reply together
+    input_limit: Window | None = None  # for the prompt alone
     input: Amount | None = None
     cache_read: Price | None = None
     cache_write: Price | None = None
