@@ -187,14 +187,15 @@ def test_a_digest_is_left_in_force_and_later_carries_the_summary():
     desk = Desk("digest acp", window=30_000)
     desk.read(28)
     desk.before()
-    ((_, cut, digest),) = desk.covers
+    record = desk.covers
+    _, cut, digest = record[-1]
     desk.read(8)
     assert "nothing new" in desk.compress(2, 9)
     desk.compress(2, cut + 8)
-    assert desk.covers == [(1, cut, digest), (cut + 1, cut + 8, digest + 1)]
+    assert desk.covers == [*record, (cut + 1, cut + 8, digest + 1)]
     desk.read(28)
     desk.before()
-    assert len(desk.covers) == 1 and SUMMARY in desk.text
+    assert len(desk.log.plans) == 3 and SUMMARY in desk.text
 
 
 @pytest.mark.parametrize("flags", [{"side": True}, {"durable": False}])

@@ -314,19 +314,22 @@ async def test_an_overflow_is_retried_only_before_the_client_has_heard_anything(
         assert retried.tokens < refused.tokens - 2000 and retried.text.count("Go on.") == 1
 
 
-async def test_an_overflow_that_nothing_reduces_is_returned_without_a_retry(proxy, upstream):
+async def test_an_overflow_that_nothing_reduces_is_returned_after_one_plain_try(proxy, upstream):
     upstream.window = 3000
     with pytest.raises(STATUS_ERRORS, match="maximum context length is 3000"):
         await proxy.agent(system="Follow the rules. " * 1000).say("Hello.")
-    assert len(upstream.requests) == 1
+    with_our_tools, as_it_came = upstream.requests
+    assert as_it_came.tokens < with_our_tools.tokens
 
 
 async def test_other_sessions_need_the_operators_scope_and_the_same_credential(proxy, upstream):
     await proxy.restart(continuity={"search_sessions": True})
     await read_file(proxy.agent(), upstream, "port.txt", "The staging port is 58231.")
     await proxy.flush()
-    agent, stranger = proxy.agent(), proxy.agent(key="sk-someone-else")
+    agent = proxy.agent(headers={"X-Session-Id": "mine"})
+    stranger = proxy.agent(headers={"X-Session-Id": "theirs"}, key="sk-someone-else")
     asked = {"query": "staging", "scope": "sessions"}
+    assert "no scope" in await use(proxy.agent(), upstream, "context_search", **asked)
     assert "58231" not in await use(agent, upstream, "context_search", query="staging")
     ref = re.match(r"- (\S+/m\d+) ", await use(agent, upstream, "context_search", **asked))[1]
     assert "58231" in await use(agent, upstream, "context_read", contextRef=ref)
