@@ -1,9 +1,13 @@
-"""The last resort, whichever engines are on: a view that would not fit is made to."""
+"""The last resort, whichever engines are on: a view that would not fit is made to.
+
+Nothing is cut on a guess. While the window is only assumed, the upstream's refusal has to show it.
+"""
+
+from collections.abc import Callable
 
 from foldline.engines.core.engine import Engine
 from foldline.engines.core.steps import Steps
 from foldline.engines.core.turn import Turn
-from foldline.engines.digest.engine import Digest
 from foldline.engines.reduction.truncation import truncate
 
 FULL = 0.97
@@ -12,15 +16,18 @@ TRUNCATED = 0.85
 
 
 class Fit(Engine):
-    def __init__(self, digest: Digest) -> None:
-        self._digest = digest
+    def __init__(self, shrink: Callable[[Turn, int, str], bool]) -> None:
+        """`shrink` rewrites a turn to so many tokens, and gives this reason."""
+        self._shrink = shrink
 
     def before(self, turn: Turn) -> Steps[None]:
-        window, head = turn.terms.window, turn.terms.gauge.tokens(turn.head_tokens)
-        if turn.tokens <= window * FULL or head >= window:
-            return
-        room = window - head
-        self._digest.shrink(turn, head + int(room * DIGESTED), "window")
-        if turn.tokens > window * FULL:
-            truncate(turn, head + int(room * TRUNCATED), "oversized message")
         yield from ()
+        terms = turn.terms
+        head = terms.gauge.tokens(turn.head_tokens)
+        if turn.tokens <= terms.window * FULL or head >= terms.window:
+            return
+        room = terms.window - head
+        if terms.window_known or terms.takes_tools:
+            self._shrink(turn, head + int(room * DIGESTED), "window")
+        if terms.window_known and turn.tokens > terms.window * FULL:
+            truncate(turn, head + int(room * TRUNCATED), "oversized message")

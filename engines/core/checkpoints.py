@@ -17,6 +17,7 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
+from foldline.engines.core.features import Feature
 from foldline.engines.core.records import Block
 from foldline.engines.core.turn import Turn
 
@@ -59,12 +60,11 @@ def newest_checkpoint(turn: Turn) -> Block | None:
 
 def announce(turn: Turn, writer: CheckpointWriter) -> None:
     """The writer calls this first thing in every `before`, which runs ahead of the keeper's."""
-    turn.memo[WRITER] = (turn.terms.engines, writer)
+    turn.memo[WRITER] = writer
 
 
 def writer_of(turn: Turn) -> CheckpointWriter | None:
     """None if no engine of this request writes checkpoints."""
-    match turn.memo.get(WRITER):
-        case (engines, CheckpointWriter() as writer) if engines == turn.terms.engines:
-            return writer
-    return None
+    writer = turn.memo.get(WRITER)
+    is_on = Feature.CHECKPOINTS in turn.terms.features
+    return writer if is_on and isinstance(writer, CheckpointWriter) else None

@@ -14,6 +14,8 @@ def may_notify(turn: Turn) -> bool:
     """Only the first round of a new request gets a notice, and only one."""
     if turn.side or turn.repeated or turn.rounds or not (turn.durable and turn.terms.takes_tools):
         return False
+    if not turn.log.lasting(turn.branch):
+        return False  # whatever the model wrote in answer would be lost with the next request
     # A request that ends with the model's own words asks it to go on from them.
     return turn.branch.tip.role != "assistant" and all(
         isinstance(aside, Notice) and aside.plan != turn.view.plan_number

@@ -1,245 +1,224 @@
-"""When the digest rewrites, and where it cuts."""
-
-import math
-from collections.abc import Callable
-from dataclasses import replace
+"""When the digest rewrites, where it cuts, and how much room the record gets."""
 
 from pydantic import Field
 
+from foldline.engines.core.checkpoints import newest_checkpoint, want, writer_of
 from foldline.engines.core.engine import Engine, Options
-from foldline.engines.core.message import MESSAGE_TOKENS, count_tokens
-from foldline.engines.core.records import Block
+from foldline.engines.core.exchanges import recent_start
+from foldline.engines.core.features import Feature
+from foldline.engines.core.scan import scanned
 from foldline.engines.core.steps import Steps
 from foldline.engines.core.turn import Turn
-from foldline.engines.digest.draft import drop_draft, keep_draft, take_draft
-from foldline.engines.digest.scan import MEMO, read, resumable
-from foldline.engines.digest.scope import Scope, newest_checkpoint, scope_of
-from foldline.engines.digest.standing import is_rules
-from foldline.engines.digest.writing import Budget, bare_text, digest_text
-from foldline.engines.economics.scheduler import OFFER_TOKENS, Scheduler, scheduled
-from foldline.engines.recall.engine import tool_names
+from foldline.engines.digest.choosing import Budget
+from foldline.engines.digest.reading import Reading
+from foldline.engines.digest.record import PASTE_TOKENS, SMALLEST_RECORD, Draft, Record, bare_record
+from foldline.engines.digest.scope import Scope, checkpoint_in, digests_in_force, scope_of
+from foldline.engines.economics.scheduler import OFFER_TOKENS, Scheduler, needs_everything
+from foldline.engines.reduction.standing import is_rules
 
-WORK_SHARE = 0.15  # of a digest's fresh text, for the agent's steps
-LEAST_WORK = 600
-SMALLEST_DIGEST = 300
 NEAR = "near the window"
 REQUESTED = "fold requested"
+REVISED = "history was revised"
 READ_AHEAD_TURNS = 5
+TARGET_SHARE = 0.65  # of the room between the system prompt and the ceiling
+ONE_OFF_SHARE = 0.95  # likewise, for a call after which the view need not grow
 
 
 class DigestOptions(Options):
-    max_tokens: int = Field(default=40_000, ge=1000, description="Standing instructions included.")
+    max_tokens: int = Field(
+        default=40_000, ge=1000, description="The most that the record of older messages takes."
+    )
 
 
 class Digest(Engine):
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        options: DigestOptions,
-        urgent: Callable[[Turn], bool] = lambda _: False,
-    ) -> None:
-        """`urgent` tells whether a checkpoint that was asked for is waiting to land."""
-        self._scheduler, self._options, self._urgent = scheduler, options, urgent
+    offers = (Feature.SCHEDULE, Feature.RECORD, Feature.LANDING)
+
+    def __init__(self, scheduler: Scheduler, options: DigestOptions, _: object = None) -> None:
+        self._scheduler = scheduler
+        self._options = options
 
     def before(self, turn: Turn) -> Steps[None]:
         yield from ()
-        window, target = turn.terms.window, _target(turn)
+        target = self._target(turn)
         if reason := self._reason(turn):
-            self._rewrite(turn, reason, target, least_gain=0)
-        elif self._scheduler.crowded(turn) and self._may_write(turn):
-            if turn.tokens > window:
-                self._rewrite(turn, NEAR, target, least_gain=0)
+            self._rewrite(turn, reason, target)
+        elif self._scheduler.crowded(turn) and _may_write(turn):
+            if turn.tokens > turn.terms.window or needs_everything(turn):
+                self._rewrite(turn, NEAR, target)
             elif not turn.repeated:
                 # While the view still fits, a small gain is not worth a broken cache.
-                self._rewrite(turn, NEAR, target, least_gain=(window - turn.head_tokens) // 8)
+                self._rewrite(turn, NEAR, target, least_gain=(target - turn.head_tokens) // 4)
 
     def after(self, turn: Turn) -> Steps[None]:
+        """Read the new messages while the agent works, so that a rewrite has little left to do."""
         yield from ()
-        if turn.side or not scheduled(turn.terms.engines):
+        if turn.side or self._scheduler.turns_left(turn) >= READ_AHEAD_TURNS:
             return
-        # A client that keeps changing its history would have all of it read again on every turn.
-        ahead = READ_AHEAD_TURNS if MEMO in turn.memo else math.inf
-        if resumable(turn) or self._scheduler.turns_left(turn) < ahead:
-            newest = len(turn.branch) - 1
-            # The newest user message is the one that is most often edited and sent again.
-            read(turn, newest if turn.branch.messages[newest].role == "user" else newest + 1)
-        drop_draft(turn)
-        if turn.durable and self._scheduler.due_next(turn) and self._may_write(turn):
-            self._draft(turn)
+        newest = len(turn.branch) - 1
+        # The newest user message is the one that is most often edited and sent again.
+        stop = newest if turn.branch.tip.role == "user" else newest + 1
+        scanned(turn, Reading, stop).names.sightings(turn.branch)
 
     def shrink(self, turn: Turn, tokens: int, reason: str, *, bare: bool = False) -> bool:
-        """Rewrite now, to `tokens` or as near as a digest can come. False if nothing changed."""
+        """Rewrite now, to `tokens` or as near as a record can come. False if nothing changed."""
         target = turn.terms.gauge.estimate(tokens)
-        return self._rewrite(turn, reason, target, least_gain=0, strict=True, bare=bare)
-
-    def _reason(self, turn: Turn) -> str:
-        engines = turn.terms.engines
-        if turn.side or not turn.durable or not scheduled(engines):
-            return ""
-        view = turn.view
-        if view.outdated and turn.terms.takes_tools:
-            digest = _in_force(turn)
-            if digest and all(cover.block != digest.number for cover in view.covers):
-                return "history was revised"
-        if turn.repeated or turn.rounds:
-            return ""
-        if "fold" in engines and self._urgent(turn):
-            return REQUESTED
-        reason = self._scheduler.due(turn)
-        return reason if reason and self._may_write(turn) else ""
-
-    def _may_write(self, turn: Turn) -> bool:
-        if "digest" in turn.terms.engines:
-            return True
-        checkpoint = newest_checkpoint(turn) if "fold" in turn.terms.engines else None
-        digest = _in_force(turn)
-        return checkpoint is not None and not (digest and checkpoint.number in digest.children)
-
-    def _draft(self, turn: Turn) -> None:
-        """The coming reply and its results will be half or more of the tail."""
-        space = _space(turn, _target(turn))
-        start, tail = _front(turn, space * 2 // 3), self._tail(turn, space) // 2
-        cut = _cut(turn, start, len(turn.branch), tail, tail)
-        scope = scope_of(turn, start, cut)
-        limit = space - _beside(turn, scope) - MESSAGE_TOKENS
-        if cut > start and limit >= space // 2:  # how to share less depends on what comes
-            keep_draft(turn, scope, *self._write(turn, scope, limit, bare=False))
-
-    def _tail(self, turn: Turn, space: int) -> int:
-        return min(self._scheduler.tail(turn), space // 2)
-
-    def _rewrite(
-        self,
-        turn: Turn,
-        reason: str,
-        target: int,
-        least_gain: int,
-        *,
-        strict: bool = False,
-        bare: bool = False,
-    ) -> bool:
-        """`target` is an estimate of the whole request. Only if `strict` may it cost the digest."""
-        space, branch = _space(turn, target), turn.branch
-        start, tail = 0 if bare else _front(turn, space * 2 // 3), self._tail(turn, space)
-        # A user answers the last reply, and their words read badly straight after a digest.
-        most = space // 2 if branch.messages[-1].role == "user" else tail
-        draft = None if strict or reason == NEAR else take_draft(turn, start)
-        newest = branch.unit_start(len(branch) - 1)
-        cut = draft.scope.cut if draft else _cut(turn, start, newest, tail, most)
-        if cut <= start:
+        if not bare:
+            return self._rewrite(turn, reason, target, strict=True)
+        scope = scope_of(turn, self._cut(turn, _space(turn, target) // 2), opening=0)
+        draft = bare_record(scope, handoff_tokens=0)
+        texts = [turn.log.blocks[cover.block].text for cover in turn.view.covers]
+        if not draft.new or texts == [chapter.text for chapter in draft.new]:
             return False
-        scope = scope_of(turn, start, cut)
-        beside = _beside(turn, scope)
-        limit = space - beside - MESSAGE_TOKENS
-        spare = turn.terms.window - (target - limit)  # with no digest at all
-        if spare < SMALLEST_DIGEST:
-            # The newest message must be cut whatever the digest does, so the user's words stay.
-            limit = max(limit, space // 3)
-        elif not strict:
-            # A large newest message leaves at the next rewrite; it should not starve this digest.
-            limit = max(limit, min(space // 2, spare * 2 // 3))
-        if draft and count_tokens(draft.text) <= limit:
-            text, scope = draft.text, draft.scope
-        else:
-            text, scope = self._write(turn, scope, limit, bare)
-        earlier = _in_force(turn)
-        if bare or reason == REQUESTED:
-            if (earlier and earlier.text == text) or not (bare or scope.checkpoint):
-                return False
-        elif turn.view.tokens - beside - count_tokens(text) - MESSAGE_TOKENS <= least_gain:
-            return False
-        taken = (*scope.carried, *filter(None, [scope.checkpoint]))
-        children = (block.number for block in taken)
-        block = turn.add_block("digest", text, start, cut, children=children)
-        later = (cover for cover in turn.view.covers if cover.start >= cut)
-        turn.rewrite(reason, [turn.cover(block, scope.kept), *later])
+        _commit(turn, reason, scope, draft)
         return True
 
-    def _write(self, turn: Turn, scope: Scope, limit: int, bare: bool) -> tuple[str, Scope]:
+    __call__ = shrink
+
+    def _ceiling(self, turn: Turn) -> int:
+        return turn.terms.gauge.estimate(self._scheduler.ceiling(turn))
+
+    def _target(self, turn: Turn) -> int:
+        """An estimate of the largest request that a rewrite should leave."""
+        share = ONE_OFF_SHARE if needs_everything(turn) else TARGET_SHARE
+        return turn.head_tokens + int((self._ceiling(turn) - turn.head_tokens) * share)
+
+    def _reason(self, turn: Turn) -> str:
+        if turn.side or not turn.durable:
+            return ""
+        outdated = any(cover not in turn.view.covers for cover in digests_in_force(turn))
+        if outdated and self._scheduler.can_recover(turn):
+            return REVISED
+        if turn.repeated or turn.rounds:
+            return ""
+        writer = writer_of(turn)
+        if writer and writer.urgent(turn) and _has_new_checkpoint(turn):
+            return REQUESTED
+        reason = self._scheduler.due(turn)
+        return reason if reason and _may_write(turn) else ""
+
+    def _rewrite(
+        self, turn: Turn, reason: str, target: int, least_gain: int = 0, strict: bool = False
+    ) -> bool:
+        """`target` is an estimate of the whole request. Only if `strict` may it cost the record."""
+        space = _space(turn, target)
+        cut = self._cut(turn, self._tail_room(turn, space, strict))
+        scope = scope_of(turn, cut, _opening(turn, cut, space * 2 // 3))
+        beside = _beside(turn, scope)
+        limit = space - beside
+        spare = _space(turn, turn.terms.gauge.estimate(turn.terms.window)) - beside
+        if spare < SMALLEST_RECORD:
+            # The newest message must be cut whatever the record does, so the user's words stay.
+            limit = max(limit, space // 3)
+        elif not strict:
+            # Large new messages leave at the next rewrite; they should not starve the record.
+            limit = max(limit, min(space * 2 // 3, spare * 2 // 3))
+
+        draft = self._write(turn, scope, limit, reason)
+        if not draft.new:
+            return False
+        if reason == REQUESTED:
+            if draft.checkpoint is None:
+                return False
+        elif turn.view.tokens - beside - draft.tokens <= least_gain:
+            return False
+        _commit(turn, reason, scope, draft)
+        return True
+
+    def _tail_room(self, turn: Turn, space: int, strict: bool) -> int:
+        """The most that the untouched messages may take."""
+        if needs_everything(turn):
+            return space - min(space // 5, self._options.max_tokens)
+        if strict:
+            return space // 2
+        return max(space // 2, _space(turn, self._ceiling(turn)) - space * 2 // 3)
+
+    def _write(self, turn: Turn, scope: Scope, limit: int, reason: str) -> Draft:
+        profile = self._scheduler.preferences
         limit = min(limit, self._options.max_tokens)
-        work = max(int(self._scheduler.fresh_tokens() * WORK_SHARE), LEAST_WORK)
-        break_even = self._scheduler.break_even(turn)
-        if not turn.terms.takes_tools:
-            work = max(limit // 3, work)
-        tokens = limit
-        while not bare and tokens >= SMALLEST_DIGEST:
-            if scope.checkpoint and count_tokens(scope.checkpoint.text) > tokens // 2:
-                scope = replace(scope, checkpoint=None)
-            reading = read(turn, len(turn.branch))
-            budget = Budget(tokens, work, break_even)
-            text = digest_text(reading, scope, budget, _how_to_fetch(turn))
-            if count_tokens(text) <= limit:
-                return text, scope
-            tokens = min(tokens * 9 // 10, tokens * limit // count_tokens(text))
+        work = profile.work_tokens if self._scheduler.can_recover(turn) else limit
+        record = Record(turn, scope, Budget(limit, work), profile.working_set_tokens)
+        only_lands = Feature.RECORD not in turn.terms.features and _has_new_checkpoint(turn)
+        draft = record.write(with_checkpoint=reason == REQUESTED or only_lands)
         # A handoff outgrows half the room only if the window has shrunk since it was written.
-        handoff_tokens = 0 if bare else max(turn.terms.window - turn.head_tokens, 0) // 2
-        return bare_text(scope, handoff_tokens), replace(scope, checkpoint=None)
+        return draft or bare_record(scope, max(turn.terms.window - turn.head_tokens, 0) // 2)
+
+    def _cut(self, turn: Turn, most: int) -> int:
+        """Where the untouched messages start: as many exchanges back as fit in `most` tokens."""
+        branch = turn.branch
+        sizes = turn.view.sizes()
+        digests = digests_in_force(turn)
+        earliest = digests[-1].stop if digests else 0
+        wanted = recent_start(branch)
+        further = self._scheduler.tail(turn)
+        newest = cut = branch.unit_start(len(branch) - 1)
+        kept = sum(sizes.get(at, 0) for at in range(cut, len(branch)))
+        while cut > earliest:
+            earlier = branch.unit_start(cut - 1)
+            kept += sum(sizes.get(at, 0) for at in range(earlier, cut))
+            if kept > (most if earlier >= wanted else min(most, further)):
+                break
+            cut = earlier
+        for cover in turn.view.covers:
+            if cover.start < cut < cover.stop:
+                cut = cover.stop if cover.stop <= newest else cover.start
+        return cut
 
 
-def _in_force(turn: Turn) -> Block | None:
-    """The digest of the newest plan, even if a revision has outdated it."""
-    plan = turn.view.plan
-    blocks = (turn.log.blocks[cover.block] for cover in (plan.covers if plan else ()))
-    return next((block for block in blocks if block.kind == "digest"), None)
+def _may_write(turn: Turn) -> bool:
+    """An engine that only lands checkpoints waits for one."""
+    return Feature.RECORD in turn.terms.features or _has_new_checkpoint(turn)
 
 
-def _target(turn: Turn) -> int:
-    return turn.head_tokens + (turn.terms.window - turn.head_tokens) // 2
+def _has_new_checkpoint(turn: Turn) -> bool:
+    if Feature.CHECKPOINTS not in turn.terms.features:
+        return False
+    checkpoint = newest_checkpoint(turn)
+    return checkpoint is not None and checkpoint is not checkpoint_in(turn, digests_in_force(turn))
 
 
 def _space(turn: Turn, target: int) -> int:
     """What a request of `target` tokens leaves for its view."""
-    joining = OFFER_TOKENS if turn.terms.takes_tools and not turn.terms.offer_tokens else 0
-    return target - (turn.estimate - turn.view.tokens) - (0 if turn.view.plan else joining)
+    joining = turn.terms.takes_tools and not turn.terms.offer_tokens and not turn.view.plan
+    return target - (turn.estimate - turn.view.tokens) - (OFFER_TOKENS if joining else 0)
 
 
-def _front(turn: Turn, tokens: int) -> int:
-    """Opening rules stay where they are: in front of the digest, they stay in the cache."""
-    branch, covers = turn.branch, turn.view.covers
-    stop = min(covers[0].start if covers else len(branch), branch.latest_user() or 0)
-    start = 0
-    while start < stop and is_rules(branch.messages[start]):
-        start += 1
-    return start if branch.tokens(0, start) <= tokens else 0
-
-
-def _cut(turn: Turn, start: int, newest: int, tail: int, most: int) -> int:
-    """All from `newest` on stays. `most` takes the place of `tail` back to the last reply."""
-    branch, sizes, digest = turn.branch, turn.view.sizes(), _in_force(turn)
-    cut, allowed = newest, most
-    kept = sum(sizes.get(at, 0) for at in range(cut, len(branch)))
-    while cut > max(start, digest.stop if digest else 0):
-        earlier = branch.unit_start(cut - 1)
-        kept += sum(sizes.get(at, 0) for at in range(earlier, cut))
-        if kept > allowed:
+def _opening(turn: Turn, cut: int, tokens: int) -> int:
+    """How many of the first messages stay in front of the record, where they remain cached."""
+    branch = turn.branch
+    covers = turn.view.covers
+    stop = min(covers[0].start, cut) if covers else cut
+    count = 0
+    while count < stop and is_rules(branch.messages[count]):
+        count += 1
+    if branch.tokens(0, count) > tokens:
+        return 0
+    # The first prompt sets the task.
+    while count < stop and branch.messages[count].role in ("user", "system"):
+        size = branch.messages[count].tokens
+        if size > min(PASTE_TOKENS, tokens // 4) or branch.tokens(0, count + 1) > tokens:
             break
-        cut, allowed = earlier, tail if branch.messages[earlier].role == "assistant" else allowed
-    for cover in turn.view.covers:
-        if cover.start < cut < cover.stop:
-            cut = cover.stop if cover.stop <= newest else cover.start
-    return cut
+        count += 1
+    return count
 
 
 def _beside(turn: Turn, scope: Scope) -> int:
-    """Tokens of the view that stay beside the digest."""
-    view, messages = turn.view, turn.branch.messages
-    shown = zip(view.positions, view.messages, strict=True)
-    outside = sum(sent.tokens for at, sent in shown if not scope.start <= at < scope.cut)
-    sizes = view.sizes()
-    staying = {
-        *scope.kept,
-        *(at for at in sizes if scope.start <= at < scope.cut and messages[at].pinned),
-    }
-    return outside + sum(
-        min(messages[at].tokens, sizes.get(at, messages[at].tokens)) for at in staying
-    )
+    """Tokens of the view that stay beside the record."""
+    view = turn.view
+    tokens = 0
+    sent = set()
+    for at, message in zip(view.positions, view.messages, strict=True):
+        if at >= scope.cut or (at in scope.real and not message.own):
+            tokens += message.tokens
+            sent.add(at)
+    return tokens + sum(turn.branch.messages[at].tokens for at in scope.real - sent)
 
 
-def _how_to_fetch(turn: Turn) -> str:
-    if not turn.durable or not turn.terms.takes_tools:
-        return ""
-    search, fetch = tool_names(turn.terms.engines)
-    return (
-        f"Nothing is lost: {turn.tool_name(fetch)} returns the original of any ref below, "
-        f"and {turn.tool_name(search)} finds text."
-    )
+def _commit(turn: Turn, reason: str, scope: Scope, draft: Draft) -> None:
+    later = [cover for cover in turn.view.covers if cover.start >= scope.cut]
+    covers = list(draft.kept)
+    for start, stop, text, topic, children in draft.new:
+        block = turn.add_block("digest", text, start, stop, topic=topic, children=children)
+        covers.append(turn.cover(block))
+    turn.rewrite(reason, [*covers, *later])
+    if draft.wish and turn.durable and turn.log.lasting(turn.branch):
+        want(turn, draft.wish)

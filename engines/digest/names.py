@@ -1,7 +1,12 @@
-"""Finding the words that a model cannot guess: paths, symbols, addresses and ids."""
+"""The words that a model cannot guess and may need again: paths, symbols, addresses and ids."""
 
 import re
-from collections.abc import Iterable
+from typing import NamedTuple
+
+from foldline.engines.core.branch import Branch
+from foldline.engines.core.message import Message, count_tokens
+from foldline.engines.digest.quoting import tagged
+from foldline.engines.digest.scope import Scope
 
 SCANNED_CHARACTERS = 48_000
 LONGEST = 200
@@ -12,9 +17,21 @@ WORD = re.compile(r"[~./@]{0,6}\w[\w./@-]*\w")
 DISTINCTIVE = re.compile(r"[_./]\w|[a-z][A-Z]|[a-zA-Z]-?\d|\d[a-zA-Z]")
 LETTERS = re.compile(r"[^\W\d]{2}|[a-f]\d+[a-f]")
 MEASURE = re.compile(r"[\d.]+[a-zA-Z]{1,3}|\d{4}-\d\d-\d\dT.*")
+ESCAPE = re.compile(r"\\[nrt]")
+FILE_PATH = re.compile(r"/[^/]{1,200}\.[a-z]{1,4}$")
+
+SEEN_MESSAGES = 300
+SEEN_TOKENS = 150_000
+PATIENCE = 12  # messages, after which a name is half as likely to be needed
+CROWD = 40  # names; among so many, each is half as likely to be needed
+OWN = 4.0  # an agent comes back to the names that it has used itself
+FILE = 3.0  # and to files more than to other names
+ATTENTION_MESSAGES = 40
+TITLE = "Names seen lately:"
+FRAME_TOKENS = 20
 
 
-class _Names(dict[bytes, str]):
+class _NameOfWord(dict[bytes, str]):
     """The name in each word, or "". Every word of a session is looked up, so no call is made."""
 
     def __missing__(self, word: bytes) -> str:
@@ -27,38 +44,18 @@ class _Names(dict[bytes, str]):
         return name
 
 
-_name_of = _Names().__getitem__
+_name_of = _NameOfWord().__getitem__
 
 
-def names_in(text: str) -> tuple[str, ...]:
-    if len(text) > SCANNED_CHARACTERS:
-        text = f"{text[: SCANNED_CHARACTERS * 3 // 4]} {text[-SCANNED_CHARACTERS // 4 :]}"
+def names_in(text: str, characters: int = SCANNED_CHARACTERS) -> tuple[str, ...]:
+    """Those of a longer text come from its two ends."""
+    if len(text) > characters:
+        text = f"{text[: characters * 3 // 4]} {text[-characters // 4 :]}"
     addresses = ADDRESS.findall(text) if "://" in text else []
     if addresses:
         text = ADDRESS.sub(" ", text)
     found = filter(None, map(_name_of, text.encode().translate(BREAKS).split()))
     return tuple(dict.fromkeys([*found, *addresses]))
-
-
-def compounds(names: Iterable[str]) -> list[str]:
-    return [name for name in names if "." in name or "/" in name]
-
-
-def spelled_within(name: str) -> list[str]:
-    """The names that a reader of this one has seen too: `b.py` in `a/b.py`, `f` in `self.f`."""
-    parts = name.replace("/", ".").split(".")
-    if len(parts) > 2:
-        at = -1
-        for part in parts[:-1]:
-            at += len(part) + 1
-            parts += (name[:at], name[at + 1 :])
-    return parts
-
-
-def spelled_by(names: Iterable[str]) -> set[str]:
-    spelled = set(names)
-    spelled.update(*map(spelled_within, compounds(spelled)))
-    return spelled
 
 
 def _name(word: bytes) -> str:
@@ -67,3 +64,78 @@ def _name(word: bytes) -> str:
         if len(name) > 5 and DISTINCTIVE.search(name) and LETTERS.search(name):
             return "" if MEASURE.fullmatch(name) else name
     return ""
+
+
+class Sighting(NamedTuple):
+    position: int
+    own: bool  # in a call or in the conversation, and not in a result
+    names: tuple[str, ...]
+
+    def weight(self, now: int) -> float:
+        age = now - self.position
+        weight = 1 / (1 + age / PATIENCE) / (1 + len(self.names) / CROWD)
+        return weight * OWN if self.own else weight
+
+
+class Names:
+    def __init__(self) -> None:
+        self._found: dict[bytes, tuple[str, ...]] = {}  # by the key of the message
+
+    def sightings(self, branch: Branch) -> list[Sighting]:
+        """Those of the newest messages, newest first. Each message is searched once."""
+        found = {}
+        sightings = []
+        for position in range(len(branch) - 1, -1, -1)[:SEEN_MESSAGES]:
+            if branch.tokens(position + 1) > SEEN_TOKENS:
+                break
+            message = branch.messages[position]
+            names = self._found.get(message.key)
+            found[message.key] = names = _names_of(message) if names is None else names
+            sightings.append(Sighting(position, not message.results, names))
+        self._found = found
+        return sightings
+
+
+def _names_of(message: Message) -> tuple[str, ...]:
+    texts = [ESCAPE.sub(" ", p.text) if p.kind == "call" else p.text for p in message.parts]
+    return names_in("\n".join(texts))
+
+
+def attention(sightings: list[Sighting], now: int) -> dict[str, float]:
+    """How much the agent has each name in mind."""
+    drawn: dict[str, float] = {}
+    for seen in sightings[:ATTENTION_MESSAGES]:
+        if seen.own:
+            weight = seen.weight(now) / OWN
+            for name in seen.names:
+                drawn[name] = drawn.get(name, 0.0) + weight
+    return drawn
+
+
+def likely_names(sightings: list[Sighting], scope: Scope, shown: str, tokens: int) -> str:
+    """The names with the best chance of use for their length, less those that are in view."""
+    chances: dict[str, float] = {}
+    in_view = set(names_in(shown, len(shown)))
+    for seen in sightings:
+        if scope.tells(seen.position):
+            weight = seen.weight(len(scope.branch))
+            for name in seen.names:
+                chances[name] = chances.get(name, 0.0) + weight
+        elif not scope.dropped(seen.position):
+            in_view.update(seen.names)
+    worth = {
+        name: chance * (FILE if "/" in name and FILE_PATH.search(name) else 1) / (len(name) + 1)
+        for name, chance in chances.items()
+        if name not in in_view
+    }
+    tokens -= FRAME_TOKENS
+    chosen = ""
+    for name in sorted(worth, key=worth.__getitem__, reverse=True):
+        if name in chosen:
+            continue
+        if count_tokens(f"{chosen} {name}") > tokens:
+            break
+        chosen += f" {name}"
+    if not chosen:
+        return ""
+    return f"{TITLE} {tagged('tool-text', ' '.join(sorted(chosen.split())))}"

@@ -1,55 +1,74 @@
-"""Putting other people's text inside a digest, so that it stays what it is."""
+"""Putting other people's text inside a record, so that it stays what it is.
+
+Quoted text cannot open or close the record's own tags. A text is cut between paragraphs where it
+has any, and inside a list or a sentence only where nothing else is near.
+"""
 
 import re
-from functools import lru_cache
 
+from foldline.engines.core.message import count_tokens
 from foldline.engines.reduction.summary import excerpt
+from foldline.engines.reduction.truncation import MARKER_TOKENS, around_marker, opening
 
-TAGS = r"digest|user-said|system-said|tool-text|agent-plan|\w{0,12}checkpoint"
-OWN_TAG = re.compile(rf"<(?=\s{{0,9}}/?\s{{0,9}}(?:{TAGS})(?![\w-]))", re.IGNORECASE)
-SENTENCE_END = re.compile(r"(?<=[.!?。])\s+|\n+")
-REASON = re.compile(
-    r"instead|so that|decid|cho(?:se|ose)|cause|reason|recommend|the (?:issue|problem)"
-    r"|must|cannot|can't|won't|turns out|since "
+TAGS = "digest|user-said|agent-said|client-said|system-said|tool-text|agent-plan"
+CHECKPOINT = r"\w{0,12}checkpoint"
+OPENING = r"<(?=\s{{0,9}}/?\s{{0,9}}(?:{})(?![\w-]))"
+OWN_TAG = re.compile(OPENING.format(TAGS), re.IGNORECASE)
+ANY_FRAME = re.compile(OPENING.format(f"{TAGS}|{CHECKPOINT}"), re.IGNORECASE)
+
+NO_LIST_ITEM = r"(?![ \t\n]|[-*+•|] |\d{1,3}[.)、])"
+SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?]) |(?<=[\u3002\uff01\uff1f])")
+BREAKS = (  # where a text may be cut, the best places first
+    re.compile(rf"\n\n{NO_LIST_ITEM}"),
+    re.compile(rf"\n{NO_LIST_ITEM}"),
+    re.compile(r"\n"),
+    SENTENCE_END,
+    re.compile(" "),
 )
-GIST_SCANNED = 4000
 
 
 def escaped(text: str) -> str:
+    return ANY_FRAME.sub("&lt;", text)
+
+
+def contained(text: str) -> str:
+    """Another engine's text, which keeps its own frame and cannot touch the record's."""
     return OWN_TAG.sub("&lt;", text)
 
 
 def tagged(tag: str, text: str, source: str = "") -> str:
     label = escaped(" ".join(source.split())).replace('"', "'").replace(">", "&gt;")
-    opening = f'{tag} from="{label}"' if label else tag
+    start = f'{tag} from="{label}"' if label else tag
     gap = "\n" if "\n" in text else ""
-    return f"<{opening}>{gap}{escaped(text)}{gap}</{tag}>"
+    return f"<{start}>{gap}{escaped(text)}{gap}</{tag}>"
 
 
 def one_line(text: str, characters: int) -> str:
     return escaped(excerpt(text, characters))
 
 
-@lru_cache(maxsize=1024)
-def gives_reason(prose: str) -> bool:
-    return REASON.search(prose.lower()) is not None
+def shortened(text: str, tokens: int, ref: str) -> str:
+    """A text that fits, or else its two ends around a marker that says how to get the rest."""
+    if count_tokens(text) <= tokens:
+        return text
+    room = max(tokens - MARKER_TOKENS, 0)
+    head = _last_break(text, len(opening(text, room * 3 // 5)))
+    tail = len(opening(text[: -4 * room - 1 : -1], room * 2 // 5))
+    tail = len(text) - _first_break(text, len(text) - tail)
+    return around_marker(text, head, tail, ref)
 
 
-@lru_cache(maxsize=256)
-def gist(prose: str, characters: int) -> str:
-    """One line of an agent's prose: its opening, then the sentences that give reasons."""
-    if len(prose) <= characters:
-        return one_line(prose, characters)
-    prose = prose.replace("**", "")
-    sentences = [part for part in SENTENCE_END.split(prose[:GIST_SCANNED]) if part.strip()]
-    ranked = sorted(range(len(sentences)), key=lambda at: at and not gives_reason(sentences[at]))
-    chosen: dict[int, str] = {}
-    for at in ranked:
-        if characters < 40:
-            break
-        chosen[at] = one_line(sentences[at], characters)
-        characters -= len(chosen[at])
-    ends = (
-        text if at + 1 in chosen else text.rstrip("…") + " …" for at, text in sorted(chosen.items())
-    )
-    return escaped(" ".join(ends))
+def _last_break(text: str, stop: int) -> int:
+    for pattern in BREAKS:
+        found = [match.start() for match in pattern.finditer(text, stop // 8, stop + 8)]
+        found = [at for at in found if at <= stop]
+        if found:
+            return found[-1]
+    return stop
+
+
+def _first_break(text: str, start: int) -> int:
+    for pattern in BREAKS:
+        if match := pattern.search(text, start):
+            return match.end()
+    return start

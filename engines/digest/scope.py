@@ -1,9 +1,10 @@
-"""What one digest stands in for, and the other engines' blocks that it takes in."""
+"""What a record stands for: its span, the messages that stay real, and the blocks it takes in."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from foldline.engines.core.branch import Branch
-from foldline.engines.core.records import Block
+from foldline.engines.core.records import Block, Cover
 from foldline.engines.core.turn import Turn
 
 MOST_CARRIED = 40
@@ -12,36 +13,25 @@ MOST_CARRIED = 40
 @dataclass(frozen=True, slots=True)
 class Scope:
     branch: Branch
-    start: int
-    cut: int
-    kept: tuple[int, ...]  # still sent, after the digest
-    carried: tuple[Block, ...]  # in order
-    checkpoint: Block | None
-    handoffs: tuple[Block, ...]
-    spared: frozenset[int]  # positions that a handoff left in view
-    refs: bool
+    cut: int  # the record tells of the positions before this one
+    real: frozenset[int]  # messages that are sent as they are, at their place
+    carried: tuple[Block, ...]  # other engines' summaries and handoffs, in order
+    handoffs: tuple[Block, ...]  # oldest first
+    spared: frozenset[int]  # positions that the newest handoff left in view
+    refs: bool  # whether the log is stored, so that a ref leads somewhere
 
     def dropped(self, position: int) -> bool:
         """Whether the agent chose to forget this message."""
-        return (
-            bool(self.handoffs)
-            and position not in self.spared
-            and any(block.start <= position < block.stop for block in self.handoffs)
-        )
+        if not self.handoffs or position in self.spared:
+            return False
+        return any(block.start <= position < block.stop for block in self.handoffs)
 
     def tells(self, position: int) -> bool:
-        """Whether this message is the digest's to tell."""
-        inside = self.start <= position < self.cut
-        return inside and position not in self.kept and not self.dropped(position)
+        """Whether this message is the record's to tell."""
+        return position < self.cut and position not in self.real and not self.dropped(position)
 
-    def retold(self, position: int) -> bool:
-        """Whether a model has already written the narrative of this message."""
-        if self.checkpoint and position < self.checkpoint.stop:
-            return True
-        return any(block.start <= position < block.stop for block in self.carried)
-
-    def ref(self, position: int, part: int | None = None) -> str:
-        return self.branch.ref(position, part) if self.refs else ""
+    def ref(self, position: int) -> str:
+        return self.branch.ref(position) if self.refs else ""
 
     def span(self, start: int, stop: int) -> str:
         return self.branch.span(start, stop) if self.refs else ""
@@ -50,36 +40,55 @@ class Scope:
         return f"{self.ref(position)} {text}".strip()
 
 
-def scope_of(turn: Turn, start: int, cut: int) -> Scope:
-    log, branch, plan = turn.log, turn.branch, turn.view.plan
-    taken: list[Block] = []
-    for cover in plan.covers if plan else ():
-        block = log.blocks[cover.block]
-        if block.kind == "digest":
-            children = (log.blocks[number] for number in block.children)
-            taken += (child for child in children if not log.outdated(branch, child, cover.kept))
-        elif cover.stop <= cut and cover in turn.view.covers:
-            taken.append(block)
-    taken = sorted((b for b in taken if b.kind != "checkpoint"), key=lambda block: block.start)
+def scope_of(turn: Turn, cut: int, opening: int) -> Scope:
+    """The first `opening` messages stay real, and so do pinned ones and the user's latest."""
+    branch = turn.branch
+    taken = sorted(_taken(turn, cut), key=lambda block: block.start)
     handoffs = _handoffs(turn, taken)
-    spared = frozenset(_spared(turn, handoffs[-1])) if handoffs else frozenset()
-    checkpoint = newest_checkpoint(turn)
-    if checkpoint and any(block.read >= checkpoint.read for block in handoffs):
-        checkpoint = None
-    carried = [b for b in taken if b.kind != "handoff"][-MOST_CARRIED:]
-    carried += handoffs
-    carried.sort(key=lambda block: block.start)
-    user = branch.latest_user()
-    forgotten = user not in spared and any(b.start <= (user or 0) < b.stop for b in handoffs)
-    kept = () if user is None or forgotten or not start <= user < cut else (user,)
+    spared = _spared(turn, handoffs[-1]) if handoffs else ()
+    summaries = [block for block in taken if block.kind != "handoff"]
+    carried = sorted([*summaries[-MOST_CARRIED:], *handoffs], key=lambda block: block.start)
+
+    real = set(range(opening))
+    if (latest := branch.latest_user()) is not None:
+        real.add(latest)
+    for block in handoffs:
+        real -= {at for at in real if block.start <= at < block.stop and at not in spared}
+    for at in turn.view.positions:
+        if branch.messages[at].pinned:
+            real.update(range(branch.unit_start(at), branch.unit_stop(at)))
+    before_cut = frozenset(at for at in real if at < cut)
     return Scope(
-        branch, start, cut, kept, tuple(carried), checkpoint, tuple(handoffs), spared, turn.durable
+        branch, cut, before_cut, tuple(carried), tuple(handoffs), frozenset(spared), turn.durable
     )
 
 
-def newest_checkpoint(turn: Turn) -> Block | None:
-    blocks = (block for block in turn.log.eligible(turn.branch) if block.kind == "checkpoint")
-    return next((block for block in blocks if not turn.log.outdated(turn.branch, block)), None)
+def digests_in_force(turn: Turn) -> list[Cover]:
+    """The newest plan's digests, even those that a revision has outdated."""
+    covers = turn.view.plan.covers if turn.view.plan else ()
+    return [cover for cover in covers if turn.log.blocks[cover.block].kind == "digest"]
+
+
+def checkpoint_in(turn: Turn, covers: list[Cover]) -> Block | None:
+    blocks = turn.log.blocks
+    for cover in covers:
+        for number in blocks[cover.block].children:
+            if blocks[number].kind == "checkpoint":
+                return blocks[number]
+    return None
+
+
+def _taken(turn: Turn, cut: int) -> Iterator[Block]:
+    log = turn.log
+    for cover in turn.view.plan.covers if turn.view.plan else ():
+        block = log.blocks[cover.block]
+        if block.kind == "digest":
+            for number in block.children:
+                child = log.blocks[number]
+                if child.kind != "checkpoint" and not log.outdated(turn.branch, child, cover.kept):
+                    yield child
+        elif cover.stop <= cut and cover in turn.view.covers and block.kind != "checkpoint":
+            yield block
 
 
 def _handoffs(turn: Turn, blocks: list[Block]) -> list[Block]:
@@ -87,7 +96,8 @@ def _handoffs(turn: Turn, blocks: list[Block]) -> list[Block]:
     found = {block.number: block for block in blocks}
     pending = list(blocks)
     while pending:
-        if (block := pending.pop()).kind != "handoff":
+        block = pending.pop()
+        if block.kind != "handoff":
             unseen = [turn.log.blocks[number] for number in block.children if number not in found]
             found.update((child.number, child) for child in unseen)
             pending += unseen
@@ -95,5 +105,8 @@ def _handoffs(turn: Turn, blocks: list[Block]) -> list[Block]:
 
 
 def _spared(turn: Turn, handoff: Block) -> tuple[int, ...]:
-    covers = (cover for plan in reversed(turn.log.plans) for cover in plan.covers)
-    return next((cover.kept for cover in covers if cover.block == handoff.number), ())
+    for plan in reversed(turn.log.plans):
+        for cover in plan.covers:
+            if cover.block == handoff.number:
+                return cover.kept
+    return ()

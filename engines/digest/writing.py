@@ -1,82 +1,93 @@
-"""A digest's text: its sections, in the order that keeps unchanged text in front."""
+"""The text of a chapter. It names no tool, so it stays true whichever tools are on offer."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
+from itertools import groupby
 
-from foldline.engines.core.message import count_tokens
-from foldline.engines.core.refs import Ref
-from foldline.engines.digest.files import Interest
-from foldline.engines.digest.ledger import attention, ledger
-from foldline.engines.digest.names import names_in
-from foldline.engines.digest.narrative import carried
-from foldline.engines.digest.scan import Reading
+from foldline.engines.digest.lines import Claim, Line
+from foldline.engines.digest.quoting import contained, escaped, tagged
 from foldline.engines.digest.scope import Scope
-from foldline.engines.reduction.truncation import ends
 
 HEADER = files(__package__).joinpath("header.txt").read_text(encoding="utf-8").strip()
-WORDS_TOKENS = 4000
-PLAN_TOKENS = 3000
-CARRIED_TOKENS = 6000
+ENDING = "The record ends here. Carry on from the messages after it."
+LISTED_FILES = 12
+LONG_PATH_SLASHES = 4
 
 
-@dataclass(frozen=True, slots=True)
-class Budget:
-    tokens: int  # for the whole text
-    work: int  # for the agent's steps
-    break_even: float  # the chance of use per request that earns a token its place
+def chapter_text(*sections: str) -> str:
+    return "\n".join(["<digest>", *filter(None, sections), "</digest>"])
 
 
-def bare_text(scope: Scope, handoff_tokens: int) -> str:
-    span = f" ({scope.span(scope.start, scope.cut)})" if scope.refs else ""
-    count = scope.cut - scope.start
-    header = f"History, not a new request: {count} earlier messages{span} are hidden to save space."
-    newest = scope.handoffs[-1:] if handoff_tokens else ()
-    notes = (ends(block.text, handoff_tokens, str(Ref("b", block.number))) for block in newest)
-    return "\n".join(["<digest>", header, *notes, "</digest>"])
+def bare_header(scope: Scope, start: int, stop: int) -> str:
+    span = f" ({scope.span(start, stop)})" if scope.refs else ""
+    return f"History, not a new request: {stop - start} messages{span} are hidden to save space."
 
 
-def digest_text(reading: Reading, scope: Scope, budget: Budget, how_to_fetch: str) -> str:
-    """Sections take their share in order of importance, each from what the others left."""
-    hidden = f"{scope.span(scope.start, scope.cut)} " if scope.refs else ""
-    size = scope.branch.tokens(scope.start, scope.cut)
-    closing = f"The record ends here. It stands for {hidden}({size:,} tokens).\n</digest>"
-    opening = f"<digest>\n{HEADER} {how_to_fetch}".rstrip()
-    room = budget.tokens - count_tokens(opening + closing) - 60
+def told(lines: Sequence[Line | int], scope: Scope) -> str:
+    """These lines in print. A number is the position of a line that is left out."""
+    return "\n".join(_printed(lines, scope))
 
-    def spend(text: str) -> str:
-        nonlocal room
-        room -= count_tokens(text)
-        return text
 
-    lines = carried(scope, min(CARRIED_TOKENS, room // 4))
-    if checkpoint := scope.checkpoint:
-        lines.append((min(checkpoint.stop, scope.cut) - 1, checkpoint.text))
-    spend("\n".join(text for _, text in lines))
-    standing = spend(reading.standing.render(scope, room * 2 // 3))
-    words = reading.narrative.words(scope, min(max(WORDS_TOKENS, budget.work), room // 2))
-    spend("\n".join(text for _, text in words))
-    plan = spend(reading.tasks.render(scope, min(PLAN_TOKENS, room // 2)))
-    work = reading.narrative.work(scope, min(budget.work, room // 2))
-    spend("\n".join(text for _, text in work))
-    history = "\n".join(text for _, text in sorted(words + work + lines, key=lambda line: line[0]))
-    messages, request = scope.branch.messages, reading.request
-    brief = "\n".join([plan, *(messages[at].prose for at in reading.narrative.latest)])
-    interest = Interest(request, brief, attention(reading.sightings, request, brief))
-    pieces = reading.files.choose(scope, interest, budget.break_even, room * 3 // 5)
-    in_use = spend(reading.files.render(pieces, scope))
-    shown = [
-        *reading.standing.names(),
-        *names_in("\n".join([history, plan, *(messages[at].prose for at in scope.kept)])),
-        *(name for piece in pieces for name in piece.names),
-    ]
-    names = ledger(reading.sightings, request, shown, scope, budget.break_even, room - 30)
-    sections = {
-        "Standing instructions, still in force": standing,
-        "History": history,
-        "The agent's plan": plan,
-        "Files and pages in use, as last known": in_use,
-        "Names in play, by where they were last seen": names
-        and f"<tool-text>\n{names}\n</tool-text>",
-    }
-    body = (f"# {title}\n{text}" for title, text in sections.items() if text)
-    return "\n\n".join([opening, *body, closing])
+def _printed(lines: Sequence[Line | int], scope: Scope) -> Iterator[str]:
+    paths: set[str] = set()
+    for _, group in groupby(lines, _run_of):
+        run = list(group)
+        positions = [line if isinstance(line, int) else line.position for line in run]
+        span = scope.span(positions[0], positions[-1] + 1)
+        kept = [line for line in run if isinstance(line, Line)]
+        if not kept:
+            yield f"[… {span}]" if span else "[…]"
+        elif kept[0].claim == Claim.LOOK:
+            yield f"{span} {_looks(kept)}".strip()
+        elif kept[0].tag or kept[0].block:
+            yield printed(kept[0], scope)
+        else:
+            times = f"{len(kept)}× " if len(kept) > 1 else ""
+            yield f"{span} {times}{_abbreviated(kept[0].text, paths)}".strip()
+
+
+def _abbreviated(deed: str, paths: set[str]) -> str:
+    """A chapter spells out a long path once. Paths that end alike are always spelled out."""
+    words = deed.split(" ")
+    for at, word in enumerate(words):
+        if word.count("/") < LONG_PATH_SLASHES or "://" in word:
+            continue
+        ending = "/" + "/".join(word.split("/")[-2:])
+        if word in paths and sum(path.endswith(ending) for path in paths) == 1:
+            words[at] = f"…{ending}"
+        paths.add(word)
+    return " ".join(words)
+
+
+def _run_of(line: Line | int) -> object:
+    """Neighbours with equal values are printed as one."""
+    if isinstance(line, int):
+        return None
+    if line.claim == Claim.LOOK:
+        return Claim.LOOK
+    return line if line.tag or line.block else line.text
+
+
+def _looks(lines: list[Line]) -> str:
+    names = list(dict.fromkeys(line.text for line in lines if line.text))
+    searches = sum(not line.text for line in lines)
+    parts = []
+    if names:
+        more = f" and {len(names) - LISTED_FILES} more" if len(names) > LISTED_FILES else ""
+        parts.append(f"read {' '.join(names[:LISTED_FILES])}{more}")
+    if searches:
+        parts.append("1 search" if searches == 1 else f"{searches} searches")
+    return "; ".join(parts)
+
+
+def printed(line: Line, scope: Scope) -> str:
+    if line.block:
+        return contained(line.text)
+    if not line.tag:
+        return scope.label(line.position, line.text)
+    if line.tag == "agent-said" and not line.source and len(line.text.splitlines()) == 1:
+        return scope.label(line.position, f"agent: {escaped(line.text)}")
+    if line.lead and line.tag == "tool-text":
+        return scope.label(line.position, f"{line.lead} → {tagged(line.tag, line.text)}")
+    quote = tagged(line.tag, line.text, scope.label(line.position, line.source))
+    return f"{line.lead}\n{quote}" if line.lead else quote

@@ -5,26 +5,51 @@ rewrite would add. Both follow from the log and the branch alone, so a restart d
 """
 
 import math
+from dataclasses import dataclass
 from typing import Literal, NamedTuple, cast
 
-from foldline.engines.core.message import Message
+from foldline.engines.core.branch import Branch
+from foldline.engines.core.exchanges import (
+    RECENT_EXCHANGES,
+    recent_start,
+    reply_before,
+    starts_exchange,
+)
+from foldline.engines.core.scan import Scan, scanned
 from foldline.engines.core.turn import Turn
-from foldline.engines.economics.baseline import previous_stop
+from foldline.engines.toolcalls.speech import said_in
 
 Profile = Literal["lean", "balanced", "careful"]
 
-FACT_COST: dict[Profile, float] = {"lean": 4_500, "balanced": 37_000, "careful": 135_000}
+
+@dataclass(frozen=True, slots=True)
+class Preferences:
+    """What a profile stands for."""
+
+    fact_cost: float  # when the model needs a fact that the view has lost
+    work_tokens: int  # of the record, for the agent's replies, remarks and deeds
+    working_set_tokens: int
+    tail_tokens: int  # of the newest messages, which stay even beyond the last three exchanges
+
+
+PROFILES: dict[Profile, Preferences] = {
+    "lean": Preferences(20_000, 6_000, 500, 0),
+    "balanced": Preferences(80_000, 14_000, 2_500, 0),
+    "careful": Preferences(200_000, 30_000, 6_000, 8_000),
+}
 SHORT_TOKENS = 32_000
 NEAR_WINDOW = 0.8  # agents start to compact by themselves a little above this
+FULL_WINDOW = 0.95
 NEAR_ROOM = 0.7  # of what a large system prompt leaves
+NEAR_CLIENT_LIMIT = 0.85  # likewise; the client also counts the reply and the next result
+LEAST_ROOM = 4000  # under a client's limit; with less, staying below it would lose too much
 OFFER_TOKENS = 900  # the proxy's tools and guidance, which join at the first rewrite
-TURNS_PER_REWRITE = 15
-FRESH_PER_ROOT_COST = 48  # a digest's new text grows with the square root of a fact's cost
-TAIL_PER_COST = 0.02
+RECORDED_SHARE = 0.12  # of the tokens that a rewrite hides, what their chapter takes
 LOSSES_PER_REWRITE = 0.1  # facts
 LOSSES_PER_READING = 0.01  # facts, for each long message that is hidden
 READING_TOKENS = 400
-FOLD_COST = 5_000  # role calls, averaged over the rewrites with and without a fold
+REREADING = 3.0  # how much more a fact costs an agent that cannot retrieve it by its ref
+RESULTS_SHARE = 0.25  # of a history, from which on its client counts as having tools in text
 YOUNG_MARGIN = 8.0
 LEAST_READ = 0.005  # where cache reads are free, a long view still slows every request
 ACCOUNT = "account"
@@ -32,72 +57,94 @@ ACCOUNT = "account"
 
 class Account(NamedTuple):
     rent: float  # this request's included
-    losses: float  # the lookups and role calls that a rewrite will cause
+    losses: float  # the lookups that a rewrite will cause
     writes: float  # what it adds in cache writes
-    removable: int
+    removable: float
     growth: float  # tokens per request
     drift: float  # what each request adds to the losses
     young_for: float  # requests, during which the first rewrite needs a wide margin
 
-    def price(self, requests_later: int) -> float:
-        margin = YOUNG_MARGIN if self.young_for > requests_later else 1
-        return (self.losses + self.drift * requests_later + self.writes) * margin
+    @property
+    def price(self) -> float:
+        margin = YOUNG_MARGIN if self.young_for > 0 else 1
+        return (self.losses + self.writes) * margin
 
 
-def scheduled(engines: frozenset[str]) -> bool:
-    """Whether the scheduler does the routine rewriting."""
-    return "digest" in engines or "fold" in engines
+class _ResultsInText(Scan):
+    """How many tokens of tools' results came in user messages."""
+
+    def __init__(self) -> None:
+        self.tokens = 0
+
+    def read(self, branch: Branch, position: int) -> None:
+        message = branch.messages[position]
+        if message.role != "user" or not message.prose:
+            return
+        said = said_in(message.prose, reply_before(branch, position))
+        results = sum(len(piece.text) for piece in said if piece.kind == "result")
+        self.tokens += message.tokens * results // len(message.prose)
+
+    def reread(self, branch: Branch, position: int) -> bool:
+        return True  # one message hardly changes the share
+
+
+def needs_everything(turn: Turn) -> bool:
+    """Whether this is a single call that cannot look anything up, such as for a final answer."""
+    return not turn.terms.can_look_up and (turn.side or turn.terms.takes_tools)
 
 
 class Scheduler:
     def __init__(self, profile: Profile = "balanced") -> None:
-        self.fact_cost = FACT_COST[profile]  # when the model needs a fact that the view has lost
+        self.preferences = PROFILES[profile]
 
     def floor(self, turn: Turn) -> int:
-        """A conversation with fewer tokens than this is never rewritten."""
+        """A conversation with fewer tokens than this is never rewritten to save money."""
         return min(SHORT_TOKENS, turn.terms.window // 2)
 
-    def fresh_tokens(self) -> int:
-        """About how much of a digest differs from the one before."""
-        return int(FRESH_PER_ROOT_COST * math.sqrt(self.fact_cost))
+    def can_recover(self, turn: Turn) -> bool:
+        """Whether the model can get a hidden result back, with our tools or with its own."""
+        if turn.terms.takes_tools:
+            return True
+        return scanned(turn, _ResultsInText).tokens > turn.branch.tokens() * RESULTS_SHARE
 
     def tail(self, turn: Turn) -> int:
-        """Tokens of the newest messages that a rewrite leaves as they are."""
+        """Tokens of the newest messages that a rewrite leaves, beyond the last three exchanges."""
         room = max(turn.terms.window - turn.head_tokens, 0)
-        if not turn.terms.takes_tools:
-            return room // 3  # this model cannot fetch anything back
-        return min(int(self.fact_cost * TAIL_PER_COST), room // 8)
+        if needs_everything(turn):
+            return room
+        if not self.can_recover(turn):
+            return room // 3
+        return min(self.preferences.tail_tokens, room // 8)
 
-    def break_even(self, turn: Turn) -> float:
-        """The chance of use per request above which a token is worth keeping in a digest."""
-        prices = turn.terms.prices
-        rewriting = max(prices.cache_write - prices.cache_read, 0) / TURNS_PER_REWRITE
-        return (prices.cache_read + rewriting) / self.fact_cost
+    def ceiling(self, turn: Turn) -> int:
+        """The size, as the upstream counts it, past which a request is rewritten regardless."""
+        terms = turn.terms
+        head = terms.gauge.tokens(turn.head_tokens)
+        ceiling = max(terms.window * NEAR_WINDOW, head + (terms.window - head) * NEAR_ROOM)
+        if needs_everything(turn):
+            return int(max(ceiling, terms.window * FULL_WINDOW))
+        if terms.client_limit and terms.client_limit - head >= LEAST_ROOM:
+            ceiling = min(ceiling, head + (terms.client_limit - head) * NEAR_CLIENT_LIMIT)
+        return int(ceiling)
 
     def crowded(self, turn: Turn) -> bool:
-        return turn.tokens > _ceiling(turn)
+        if turn.tokens <= self.ceiling(turn):
+            return False
+        # What cannot be got back is not given up on a guess.
+        return turn.terms.window_known or self.can_recover(turn)
 
     def due(self, turn: Turn) -> str:
         """Why a voluntary rewrite pays now; empty if it does not."""
-        if not turn.terms.takes_tools or self._short_by(turn) > 0:
+        if self._short_by(turn) > 0 or not self.can_recover(turn):
             return ""
-        account, prices = self._account(turn), turn.terms.prices
+        account = self._account(turn)
         if account.removable <= 0:
             return ""
-        if account.rent >= account.price(0):
+        if account.rent >= account.price:
             return "rent reached price"
-        # With the cache gone, the removable tokens would be written again, and a digest no more.
-        saved = account.rent + account.removable * (prices.cache_write - prices.cache_read)
+        # With the cache gone, the removable tokens would be written again, and the rest no more.
+        saved = account.rent + account.removable * _write_price(turn)
         return "cache expired" if turn.terms.cache_cold and saved >= account.losses else ""
-
-    def due_next(self, turn: Turn) -> bool:
-        """Whether rent will probably reach price with the next request."""
-        if not turn.terms.takes_tools or self._short_by(turn) > 0:
-            return False
-        account, new = self._account(turn), turn.branch.tokens(previous_stop(turn.branch))
-        read = _read_price(turn)
-        # What is new now will count once as past rent, and once as that of the request itself.
-        return account.rent + (account.removable + 2 * new) * read >= account.price(1)
 
     def turns_left(self, turn: Turn) -> float:
         """About how many requests remain before a rewrite; infinite for a short conversation."""
@@ -105,73 +152,90 @@ class Scheduler:
         if short_by > self.floor(turn) / 4:
             return math.inf
         rent, losses, writes, removable, growth, drift, young_for = self._account(turn)
-        to_window = max(_ceiling(turn) - turn.tokens, 0) / growth
-        if not turn.terms.takes_tools:
+        to_window = max(self.ceiling(turn) - turn.tokens, 0) / growth
+        if not self.can_recover(turn):
             return to_window
         # Each request adds `growth` to what is removable, so rent grows with the square of time.
-        read = _read_price(turn)
-        gaining = removable + growth * 1.5 - drift / read
-        owed = max(losses + writes - rent, 0) / read
-        to_price = (math.sqrt(max(gaining, 0) ** 2 + 2 * growth * owed) - gaining) / growth
-        return min(max(to_price if owed else 0, short_by / growth, young_for), to_window)
+        gaining = max(removable + growth / 2 - drift / _read_price(turn), 0)
+        owed = max(losses + writes - rent, 0) / _read_price(turn)
+        to_price = (math.sqrt(gaining**2 + 2 * growth * owed) - gaining) / growth
+        return min(max(to_price, short_by / growth, young_for), to_window)
 
     def _short_by(self, turn: Turn) -> int:
         return self.floor(turn) - turn.head_tokens - turn.branch.tokens()
 
     def _account(self, turn: Turn) -> Account:
         """Made once for each view, however many engines ask."""
-        made, room = turn.memo.get(ACCOUNT), (turn.terms.window, turn.head_tokens)
+        made = turn.memo.get(ACCOUNT)
+        room = (turn.terms.window, turn.head_tokens)
         if not isinstance(made, tuple) or made[0] is not turn.view or made[1] != room:
             made = turn.memo[ACCOUNT] = (turn.view, room, self._reckon(turn))
         return cast(Account, made[2])
 
     def _reckon(self, turn: Turn) -> Account:
-        view, branch, prices = turn.view, turn.branch, turn.terms.prices
-        read = _read_price(turn)
+        view = turn.view
+        branch = turn.branch
         since = turn.log.entries[view.plan.at].position if view.plan else 0
-        fresh = min(self.fresh_tokens(), turn.terms.window // 4) + self.tail(turn)
-        later = branch.messages[since:]
-        staying = self._staying(turn, later, fresh)
-        # For each request: what lay before its newest reply, less what a rewrite would leave.
-        base = view.tokens - branch.tokens() - staying
-        removable = [
-            base + branch.totals[at]
-            for at, message in enumerate(later, since)
-            if message.role == "assistant" and branch.starts_unit(at)
-        ] or [0]
-        rent = sum([tokens for tokens in removable if tokens > 0]) + removable[-1]
-        readings = sum([message.tokens > READING_TOKENS for message in later])
-        unread = self.fact_cost * LOSSES_PER_READING * readings
-        losses = self.fact_cost * LOSSES_PER_REWRITE + unread
-        losses += FOLD_COST if "fold" in turn.terms.engines else 0
-        # The first rewrite adds the proxy's tools, and so breaks the cache from its first byte.
-        written = min(fresh, staying) if view.plan else staying + turn.head_tokens
-        writes = written * max(prices.cache_write - prices.cache_read, 0)
+        replies = [at for at in range(since, len(branch)) if starts_exchange(branch, at)]
+        requests = max(len(replies), 1)
         growth = 2 * branch.tokens() / len(branch)
-        if len(removable) > 3:
-            growth = branch.tokens(since) / len(removable)
-        drift = unread / len(removable)
-        # Most conversations end early, before the reads that a rewrite saves add up to a write.
-        young_for = 0 if view.plan else prices.cache_write / read - len(removable)
-        return Account(rent * read, losses, writes, removable[-1], max(growth, 1), drift, young_for)
+        if requests > 3:
+            growth = branch.tokens(since) / requests
 
-    def _staying(self, turn: Turn, later: list[Message], fresh: int) -> int:
-        """Tokens that the next rewrite will leave, going by the digest in force if there is one."""
-        view, branch = turn.view, turn.branch
-        request = next((sent for sent in reversed(later) if sent.role == "user"), None)
-        kept = request.tokens if request else 0
-        if not view.covers or turn.log.blocks[(cover := view.covers[0]).block].kind != "digest":
-            opening = branch.messages[0]
-            return fresh + OFFER_TOKENS + kept + (0 if opening is request else opening.tokens)
-        digest = view.messages[view.positions.index(cover.start)].tokens
-        kept = kept or sum([branch.messages[at].tokens for at in cover.kept])
-        return branch.tokens(0, cover.start) + digest + kept + self.tail(turn)
+        # What the view holds, less the part that is recorded already or that would stay anyway.
+        recent = recent_start(branch)
+        tail = max(branch.tokens(recent), min(self.tail(turn), branch.tokens()))
+        hidden = branch.tokens() - view.tokens + self._staying(turn, recent)
+        removable = (branch.tokens() - hidden - tail) * (1 - RECORDED_SHARE)
+        rent = max(removable, 0)
+        for at in replies[:-RECENT_EXCHANGES]:
+            rent += max(branch.totals[at] - hidden - self.tail(turn), 0) * (1 - RECORDED_SHARE)
+
+        readings = sum(message.tokens > READING_TOKENS for message in branch.messages[since:])
+        fact_cost = self.preferences.fact_cost * (1 if turn.terms.takes_tools else REREADING)
+        unread = fact_cost * LOSSES_PER_READING * readings
+        losses = fact_cost * LOSSES_PER_REWRITE + unread
+        written = tail + self._working_set(turn)
+        young_for = 0.0
+        if not view.plan:
+            if turn.terms.takes_tools and not turn.terms.joining_keeps_head:
+                written += turn.head_tokens  # the proxy's tools join, and break the whole cache
+            # Most conversations end early, before the reads that a rewrite saves add up to a write.
+            young_for = turn.terms.prices.cache_write / _read_price(turn) - requests
+        writes = written * _write_price(turn)
+        return Account(
+            rent * _read_price(turn),
+            losses,
+            writes,
+            removable,
+            max(growth, 1),
+            unread / requests,
+            young_for,
+        )
+
+    def _staying(self, turn: Turn, recent: int) -> int:
+        """Tokens before the last exchanges that a rewrite would not remove."""
+        view = turn.view
+        blocks = turn.log.blocks
+        stops = [cover.stop for cover in view.covers if blocks[cover.block].kind == "digest"]
+        recorded = stops[-1] if stops else 1
+        shown = zip(view.positions, view.messages, strict=True)
+        tokens = sum(message.tokens for at, message in shown if at < recorded)
+        if not stops:
+            tokens += OFFER_TOKENS + self._working_set(turn)
+        for at in range(len(turn.branch) - 1, recorded - 1, -1):
+            if turn.branch.messages[at].role == "user":
+                return tokens + (turn.branch.messages[at].tokens if at < recent else 0)
+        return tokens
+
+    def _working_set(self, turn: Turn) -> int:
+        return min(self.preferences.working_set_tokens, turn.terms.window // 16)
 
 
 def _read_price(turn: Turn) -> float:
     return max(turn.terms.prices.cache_read, LEAST_READ)
 
 
-def _ceiling(turn: Turn) -> float:
-    window, head = turn.terms.window, turn.head_tokens
-    return max(window * NEAR_WINDOW, head + (window - head) * NEAR_ROOM)
+def _write_price(turn: Turn) -> float:
+    """What writing a token costs beyond reading it."""
+    return max(turn.terms.prices.cache_write - turn.terms.prices.cache_read, 0)

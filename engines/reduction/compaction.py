@@ -3,18 +3,18 @@
 from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from foldline.engines.core.branch import Branch
 from foldline.engines.core.measure import units
 from foldline.engines.core.message import count_tokens
-from foldline.engines.core.records import Block, Entry
+from foldline.engines.core.records import Block
+from foldline.engines.core.scan import scanned
 from foldline.engines.core.steps import Steps
 from foldline.engines.core.turn import Turn
-from foldline.engines.digest.standing import standing
+from foldline.engines.reduction.standing import StandingPositions
 from foldline.engines.reduction.summary import MIN_SOURCE_TOKENS, framed, summarise
 
-FAILURES, STANDING = "compaction failures", "standing positions"
+FAILURES = "compaction failures"
 REST_MESSAGES = 20
 REQUEST_MESSAGES = 4
 STANDING_SHARE = 0.25
@@ -29,12 +29,6 @@ class Compactible:
     messages: int
     tokens: int  # as they are sent, earlier blocks included
     tail_tokens: int
-
-
-class _Read(NamedTuple):
-    tip: Entry
-    gains: int
-    positions: list[int]
 
 
 def request(branch: Branch) -> range:
@@ -52,8 +46,11 @@ def spared(turn: Turn, spans: Iterable[range]) -> list[int]:
     The instructions get a share of the room, or an agent that lives for days would fill it with
     them. What tools loaded gives way first, the oldest first, and a repeat counts once.
     """
-    branch, asked = turn.branch, request(turn.branch)
-    positions, found, known = list[int](), list[int](), _standing(turn)
+    branch = turn.branch
+    asked = request(branch)
+    known = sorted(scanned(turn, StandingPositions).positions)
+    positions: list[int] = []
+    found: list[int] = []
     for span in spans:
         positions += (at for at in asked if at in span)
         found += known[bisect_left(known, span.start) : bisect_left(known, span.stop)]
@@ -68,19 +65,6 @@ def spared(turn: Turn, spans: Iterable[range]) -> list[int]:
             seen.add(key)
             positions.append(at)
             room -= size
-    return positions
-
-
-def _standing(turn: Turn) -> list[int]:
-    """Every position that holds standing instructions. Only what is new or revised is read."""
-    branch, log, cached = turn.branch, turn.log, turn.memo.get(STANDING)
-    start, found = 0, set[int]()
-    if isinstance(cached, _Read) and branch.holds(cached.tip):
-        start, revised = cached.tip.position + 1, log.gained(branch, cached.gains)
-        found = set(cached.positions) - revised
-        found.update(*(standing(branch, at, at + 1) for at in revised))
-    positions = sorted(found.union(standing(branch, start, len(branch))))
-    turn.memo[STANDING] = _Read(branch.tip, len(log.gains), positions)
     return positions
 
 

@@ -1,6 +1,7 @@
 """Cutting parts of messages to make room. Each cut leaves a marker with its size and its ref.
 
-The model's own messages are never cut, because it would imitate the marker.
+The model's own messages are never cut, because it would imitate the marker. The results of the
+proxy's tools are cut like the client's, but have no ref: the call can be made again.
 """
 
 from bisect import bisect_right
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 from pydantic import NonNegativeInt
 
 from foldline.engines.core.engine import Options
-from foldline.engines.core.message import Part, count_tokens
+from foldline.engines.core.message import Message, Part, count_tokens
 from foldline.engines.core.records import Trim
 from foldline.engines.core.turn import Turn
 
@@ -33,7 +34,8 @@ USUAL = Pruning()
 
 @dataclass(slots=True)
 class _Piece:
-    position: int
+    position: int  # the branch's length, for this request's own rounds
+    key: bytes  # of its message
     index: int
     part: Part  # before any cut
     tokens: int  # as it is sent
@@ -110,10 +112,10 @@ def ends(text: str, tokens: int, ref: str) -> str:
         return text
     half = max(tokens - MARKER_TOKENS, 0) // 2
     tail = opening(text[: -4 * half - 1 : -1], half)
-    return _around_marker(text, len(opening(text, half)), len(tail), ref)
+    return around_marker(text, len(opening(text, half)), len(tail), ref)
 
 
-def _around_marker(text: str, head: int, tail: int, ref: str) -> str:
+def around_marker(text: str, head: int, tail: int, ref: str) -> str:
     where = f"; retrieve {ref} from offset {head}" if ref else ""
     marker = f"[… {len(text) - head - tail:,} of {len(text):,} characters cut here{where} …]"
     return f"{text[:head]}\n{marker}\n{text[len(text) - tail :]}"
@@ -140,7 +142,16 @@ def _pieces(turn: Turn) -> Iterator[_Piece]:
                 ref = branch.ref(position, index if len(message.parts) > 1 else None)
                 if index in amended:
                     part = Part(part.kind, amended[index])
-                yield _Piece(position, index, part, tokens, ref if turn.durable else "")
+                yield _Piece(
+                    position, message.key, index, part, tokens, ref if turn.durable else ""
+                )
+    for position, message in (*view.hidden, *((len(branch), sent) for sent in turn.rounds)):
+        number = branch.entries[position].number if position < len(branch) else 0
+        for index, part in enumerate(message.parts):
+            if part.kind == "result":
+                cut = planned.get((number, message.key, index))
+                tokens = part.tokens if cut is None else count_tokens(cut)
+                yield _Piece(position, message.key, index, part, tokens, "")
 
 
 def _old_results(turn: Turn, pieces: list[_Piece], rule: Pruning) -> list[tuple[_Piece, str]]:
@@ -154,7 +165,7 @@ def _old_results(turn: Turn, pieces: list[_Piece], rule: Pruning) -> list[tuple[
         and len(piece.part.text) > max(rule.over_characters, head + tail)
     )
     return [
-        (piece, _around_marker(piece.part.text, head, tail, piece.ref))
+        (piece, around_marker(piece.part.text, head, tail, piece.ref))
         for piece in sorted(large, key=lambda piece: -piece.tokens)
     ]
 
@@ -188,12 +199,22 @@ def _level(pieces: list[_Piece], excess: int, floor: int) -> int:
 
 
 def _commit(turn: Turn, pieces: list[_Piece], reason: str) -> bool:
-    entries, messages = turn.branch.entries, turn.branch.messages
-    trims = [
-        Trim(entries[piece.position].number, messages[piece.position].key, piece.index, piece.cut)
-        for piece in pieces
-        if piece.cut is not None
-    ]
+    trims = []
+    in_rounds: dict[bytes, dict[int, str]] = {}
+    for piece in pieces:
+        if piece.cut is None:
+            continue
+        if piece.position < len(turn.branch):
+            entry = turn.branch.entries[piece.position]
+            trims.append(Trim(entry.number, piece.key, piece.index, piece.cut))
+        else:
+            in_rounds.setdefault(piece.key, {})[piece.index] = piece.cut
     if trims:
         turn.rewrite(reason, trims=trims)
-    return bool(trims)
+    # This request's rounds are not in the log yet, so they need no plan.
+    turn.rounds = [_edited(turn, sent, in_rounds.get(sent.key)) for sent in turn.rounds]
+    return bool(trims or in_rounds)
+
+
+def _edited(turn: Turn, message: Message, texts: dict[int, str] | None) -> Message:
+    return turn.viewer.writer.edit(message, texts) if texts else message

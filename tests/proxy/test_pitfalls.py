@@ -99,7 +99,9 @@ async def test_a_character_cut_across_two_events_survives_hidden_rounds(
         return Raw("".join(named).replace("event: \n", "").encode())
 
     def is_delta(value):
-        return "@" in json.dumps(value.get("delta") or value.get("choices"))
+        return "@" in json.dumps(
+            value.get("delta") or value.get("choices") or value.get("candidates")
+        )
 
     agent = (await start_proxy(engines=["acp"])).agent(protocol)
     upstream.queue(STATUS, cut, "@")
@@ -259,6 +261,6 @@ async def test_a_role_call_gives_way_to_the_agent_on_one_slot(start_proxy, upstr
         return None
 
     upstream.script = serve
-    proxy = await start_proxy(window=40_000, roles={"one_slot": one_slot})
-    await proxy.agent().work(45)
+    proxy = await start_proxy(fold={"trigger_tokens": 8000}, roles={"one_slot": one_slot})
+    await proxy.agent().work(20)
     assert upstream.role_calls[0].abandoned.is_set()

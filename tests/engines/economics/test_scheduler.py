@@ -41,7 +41,7 @@ def test_a_dearer_fact_puts_a_rewrite_off():
 
 def test_an_expired_cache_brings_a_rewrite_forward():
     desk = Desk("digest")
-    desk.read(5, size=30_000)
+    desk.read(9, size=20_000)
     assert not Scheduler().due(desk.turn)
     desk.terms.cache_cold = True
     assert Scheduler().due(desk.turn) == "cache expired"

@@ -44,7 +44,7 @@ def test_standing_instructions_are_followed_as_the_history_grows_and_is_revised(
     desk.call("read", "Never push to main.", path="AGENTS.md")
     desk.read()
     messages = desk.branch.messages
-    desk.resend([*messages[:2], WIRE.user("<instructions>Be brief.</instructions>"), *messages[3:]])
+    desk.resend([*messages[:2], WIRE.user("<skill>Be brief.</skill>"), *messages[3:]])
     assert compactible(desk.turn, 0).keep == (4, 2, 10)
     desk.resend([*messages[:9], WIRE.user("Another way.")])
     assert compactible(desk.turn, 0).keep == ()

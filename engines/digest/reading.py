@@ -1,0 +1,212 @@
+"""One pass over a branch, carried from turn to turn, that turns each message into lines.
+
+Whatever was said is kept as it was said. The model's reasoning is not: it was never addressed to
+anyone, and providers drop it themselves.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from foldline.engines.core.branch import Branch
+from foldline.engines.core.exchanges import reply_before
+from foldline.engines.core.message import Message, Part
+from foldline.engines.core.scan import Scan
+from foldline.engines.digest.deeds import RESULT_TOKENS, call_of, line_of
+from foldline.engines.digest.files import Files
+from foldline.engines.digest.lines import Claim, Line
+from foldline.engines.digest.names import Names
+from foldline.engines.digest.quoting import tagged
+from foldline.engines.digest.results import abridged
+from foldline.engines.digest.standing import Standing
+from foldline.engines.toolcalls.facts import Action, Said, SaidKind, Use
+from foldline.engines.toolcalls.paths import is_rules_file
+from foldline.engines.toolcalls.speech import said_in
+from foldline.engines.toolcalls.uses import Reader
+
+WORKING_MESSAGES = 300  # the working set is drawn from this many of the newest
+KEPT_TASK_LISTS = 100
+
+QUOTED: dict[SaidKind, tuple[Claim, str]] = {
+    "user": (Claim.WORDS, "user-said"),
+    "answer": (Claim.WORDS, "user-said"),
+    "question": (Claim.REPLY, "agent-said"),
+    "reply": (Claim.REPLY, "agent-said"),
+    "plan": (Claim.REPLY, "agent-plan"),
+    "report": (Claim.REPLY, "tool-text"),
+    "rules": (Claim.RULES, "client-said"),
+    "reminder": (Claim.RULES, "client-said"),
+    "result": (Claim.DEED, "tool-text"),
+}
+
+
+class Reading(Scan):
+    def __init__(self) -> None:
+        self.files = Files()
+        self.names = Names()
+        self.task_lists: deque[Line] = deque(maxlen=KEPT_TASK_LISTS)
+        self._lines: list[list[Line]] = []  # by position
+        self._standing = Standing()
+        self._reader = Reader()
+        self._jobs: dict[str, int] = {}  # where each background job began
+        self._calls: dict[str, Part] = {}  # those of the newest reply, by id
+        self._reply: list[Line] = []  # what it said
+
+    def lines(self, start: int, stop: int) -> Iterator[Line]:
+        for lines in self._lines[start:stop]:
+            yield from lines
+
+    def running(self) -> list[Line]:
+        """The background jobs that are not known to have ended."""
+        return [
+            Line(self._jobs[job], Claim.DEED, f"{job}: {call_of(action)}")
+            for job, action in self._reader.running.items()
+            if job in self._jobs
+        ]
+
+    def read(self, branch: Branch, position: int) -> None:
+        message = branch.messages[position]
+        closely = position >= len(branch) - WORKING_MESSAGES
+        if message.role == "assistant":
+            if branch.starts_unit(position):
+                self._calls = {}
+                self._reply = []
+            lines = self._spoken(message, position)
+        elif message.role == "system":
+            lines = [Line(position, Claim.WORDS, message.prose, real=True)]
+            self._standing.remind(lines[0])
+        else:
+            lines = self._results(message, position, closely)
+            said = self._reader.hear(message.prose, reply_before(branch, position))
+            lines += self._quotes(said, position, None)
+            lines += _attachments(message, position)
+            if any(piece.kind == "result" for piece in said):
+                self._rank_reply(Claim.REMARK)
+        self._lines.append(lines)
+
+    def reread(self, branch: Branch, position: int) -> bool:
+        """Clients move their reminders from one prompt to the next, which needs no new reading."""
+        message = branch.messages[position]
+        said = said_in(message.prose, reply_before(branch, position))
+        has_rules = any(piece.kind == "rules" for piece in said)
+        had_rules = any(line.claim == Claim.RULES and line.source for line in self._lines[position])
+        if message.role != "user" or has_rules or had_rules:
+            return False
+        # Its reminders are not the newest, so they must not take the place of later ones.
+        lines = [_quote(piece, position) for piece in said if piece.kind in QUOTED]
+        self._lines[position] = lines + _attachments(message, position)
+        return True
+
+    def _spoken(self, message: Message, position: int) -> list[Line]:
+        lines = []
+        if prose := message.prose.strip():
+            lines.append(Line(position, Claim.REPLY, prose, "agent-said"))
+        self._reply += lines
+        if message.calls:
+            self._calls.update((call.call_id, call) for call in message.calls)
+            self._rank_reply(Claim.REMARK)
+        return lines
+
+    def _rank_reply(self, claim: Claim) -> None:
+        """Words beside a call are a remark, unless the call puts a question to the user."""
+        for line in self._reply:
+            line.claim = claim
+
+    def _results(self, message: Message, position: int, closely: bool) -> list[Line]:
+        lines: list[Line] = []
+        for result in message.results:
+            call = self._calls.get(result.call_id, Part("call", name="tool"))
+            for use in self._reader.read(call, result):
+                lines += self._use(use, position)
+                if closely:
+                    self.files.follow(use, position)
+        return lines
+
+    def _use(self, use: Use, position: int) -> list[Line]:
+        if use.outcome.status == "running":
+            self._jobs.setdefault(use.outcome.job, position)
+        if not use.outcome.failed:
+            self._standing.follow(use.action, position)
+        quotes = self._quotes(use.said, position, use.action)
+        deed = line_of(use, position)
+        if deed is None:
+            return quotes
+        if not quotes and _prints_rules(use):
+            # Rules among other output: nothing tells which is which, so it all stays as output.
+            deed = Line(
+                position, Claim.REPLY, use.outcome.output, "tool-text", "", call_of(use.action)
+            )
+            self._standing.remind(deed)
+        in_call = [line for line in quotes if line.tag.startswith("agent")]
+        in_result = [line for line in quotes if not line.tag.startswith("agent")]
+        if any(piece.kind == "answer" for piece in use.said):
+            self._rank_reply(Claim.REPLY)
+            return _with_questions(in_call, in_result)
+        if use.outcome.status == "refused" or use.action.kind == "plan":
+            deed.claim = Claim.WORDS  # it tells what the user allowed
+        return [*in_call, deed, *in_result]
+
+    def _quotes(self, said: Iterable[Said], position: int, call: Action | None) -> list[Line]:
+        lines = []
+        for piece in said:
+            if piece.kind == "tasks":
+                self.task_lists.append(Line(position, Claim.REPLY, piece.text, "agent-plan"))
+            if piece.kind not in QUOTED or not piece.text.strip():
+                continue
+            line = _quote(piece, position)
+            if call and piece.kind == "rules":
+                line.tag = "tool-text"
+            elif call and piece.kind == "reminder":
+                line.source = "in a tool's result"
+            if piece.kind == "rules" and piece.source:
+                if not self._standing.load(line, partial=bool(call and call.partial)):
+                    continue
+            elif line.claim == Claim.RULES:
+                self._standing.remind(line)
+            lines.append(line)
+        return lines
+
+
+def _prints_rules(use: Use) -> bool:
+    printed = use.outcome.status == "ok" and not use.said and bool(use.outcome.output)
+    return printed and any(map(is_rules_file, use.action.reads))
+
+
+def _with_questions(questions: list[Line], heard: list[Line]) -> list[Line]:
+    """An answer means nothing without its question, so the two stay or go together."""
+    answers = [line for line in heard if line.tag == "user-said"]
+    unplaced = []
+    for question in questions:
+        answer = next((a for a in answers if a.source and question.text.startswith(a.source)), None)
+        if answer is None or answer.lead:
+            unplaced.append(tagged(question.tag, question.text))
+        else:
+            answer.lead = tagged(question.tag, question.text)
+    for answer in answers:
+        if answer.lead:
+            answer.source = ""
+    if not answers:
+        return [*questions, *heard]
+    answers[0].lead = "\n".join(filter(None, [*unplaced, answers[0].lead]))
+    return heard
+
+
+def _quote(piece: Said, position: int) -> Line:
+    claim, tag = QUOTED[piece.kind]
+    line = Line(position, claim, piece.text.strip(), tag)
+    if piece.kind in ("rules", "report", "result", "answer"):
+        line.source = piece.source
+    if piece.kind == "reminder" and piece.source == "mid-turn":
+        line.claim = Claim.WORDS  # it says that it is the user's, but any tool could print that
+    elif piece.kind == "result":
+        line.text = abridged(line.text, RESULT_TOKENS)
+    return line
+
+
+def _attachments(message: Message, position: int) -> list[Line]:
+    """An image or a file leaves a mark, by whose ref the model can see it again."""
+    kinds = [part.kind for part in message.parts if part.kind in ("image", "other")]
+    if not kinds:
+        return []
+    marks = " ".join("[image]" if kind == "image" else "[attachment]" for kind in kinds)
+    beside_words = message.role == "user" and message.prose.strip()
+    return [Line(position, Claim.REPLY if beside_words else Claim.DEED, marks)]
