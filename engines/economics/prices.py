@@ -48,15 +48,40 @@ class Usage(Struct, frozen=True, gc=False):
 
 
 @dataclass(frozen=True, slots=True)
+class Tier:
+    """Dearer prices for all of a call whose prompt is longer than `start` tokens."""
+
+    start: int
+    input: float  # times the usual prices, those of the cache included
+    output: float
+
+
+@dataclass(frozen=True, slots=True)
 class Prices:
     """Multiples of the plain input price. A provider with no cache has `cache_read` 1."""
 
     cache_read: float = 0.1
-    cache_write: float = 1.0
+    cache_write: float = 1.0  # for the lifetime that the request asks for
     output: float = 5.0
     dollars_per_million: float | None = None  # the plain input price, where it is known
+    short_write: float = 1.25  # these two bill the writes whose lifetime the upstream states
+    long_write: float = 2.0
+    tier: Tier | None = None
+
+    def dollars_for(self, cost: float, usage: Usage) -> float | None:
+        """The price of a million plain tokens. A cost that the upstream states overrules the list."""
+        if usage.dollars is None or not cost:
+            return self.dollars_per_million
+        return usage.dollars / cost * 1e6
 
     def bill(self, usage: Usage) -> float:
-        """In plain input tokens."""
-        fresh = (usage.input - usage.cached) * self.cache_write
-        return fresh + usage.cached * self.cache_read + usage.output * self.output
+        """What one call costs, in plain input tokens."""
+        other_writes = max(usage.written - usage.written_long - usage.written_short, 0)
+        writes = other_writes * self.cache_write
+        writes += usage.written_short * self.short_write
+        writes += usage.written_long * self.long_write
+        input_cost = usage.plain + usage.cached * self.cache_read + writes
+        output_cost = usage.output * self.output
+        if self.tier and usage.prompt > self.tier.start:
+            return input_cost * self.tier.input + output_cost * self.tier.output
+        return input_cost + output_cost

@@ -137,7 +137,7 @@ class Relay:
             model.discovery = services.spawn(
                 discover(model, destination.headers, services.upstream)
             )
-            if not (window or model.window):
+            if not (window or model.window or model.input_limit):
                 await asyncio.wait([model.discovery], timeout=DISCOVERY_SECONDS)
 
         inbound = Inbound(

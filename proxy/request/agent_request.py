@@ -34,6 +34,7 @@ from foldline.proxy.request.outgoing import (
     view_in,
     write,
 )
+from foldline.proxy.request.prompt_cache import learn_lifetime, prompt_cache
 from foldline.proxy.request.refusals import (
     Refusals,
     Remedy,
@@ -44,8 +45,6 @@ from foldline.proxy.request.refusals import (
 )
 from foldline.proxy.request.repetition import marks_would_pay
 from foldline.proxy.request.terms import (
-    cache_expired,
-    cache_lifetime,
     full_tokens,
     room_for,
     terms_of,
@@ -76,7 +75,12 @@ UNDERCOUNT_MARGIN = 0.95
 
 class AgentRequest:
     def __init__(
-        self, services: Services, session: Session, inbound: Inbound, placed: Place
+        self,
+        services: Services,
+        session: Session,
+        inbound: Inbound,
+        placed: Place,
+        previous: Previous | None,
     ) -> None:
         self.session = session
         self.inbound = inbound
@@ -85,12 +89,14 @@ class AgentRequest:
         self._cache = placed.cache
         model = inbound.model
         self._learned = Learned(services.lessons, inbound.owner, session.id, model.base, model.name)
-        self._expired = cache_expired(inbound, placed.cache, placed.now)
+        self._previous = previous
+        self._marks = services.settings.cache_marks and marks_would_pay(inbound, placed)
+        self._prompt_cache = prompt_cache(inbound, placed, previous, self._learned, self._marks)
         self.turn = Turn(
             placed.log,
             placed.cache.branch,
             placed.cache.viewer,
-            terms_of(inbound, placed.cache, self._learned, self._expired),
+            terms_of(inbound, placed.cache.counts, self._learned, self._prompt_cache),
             placed.now,
             session.id,
             repeated=placed.repeated,
@@ -99,7 +105,6 @@ class AgentRequest:
             memo=placed.cache.memo,
         )
         self._form = first_form(self.turn, inbound, self._learned)
-        self._marks = services.settings.cache_marks and marks_would_pay(inbound, placed)
         self._transport: Transport
         self._sent: list[Sent] = []
         self._received: list[Message] | None = None  # the reply, as the client will send it back
@@ -114,7 +119,8 @@ class AgentRequest:
     @classmethod
     async def open(cls, services: Services, session: Session, inbound: Inbound) -> "AgentRequest":
         """Log what is new in the request, and find its branch."""
-        return cls(services, session, inbound, await place(services, session, inbound))
+        placed = await place(services, session, inbound)
+        return cls(services, session, inbound, placed, await previous_turn(session, placed))
 
     @property
     def hidden_tools(self) -> frozenset[str]:
@@ -127,23 +133,22 @@ class AgentRequest:
         """Give the client its reply or an error, and report what that cost."""
         self._transport = transport
         status = CLIENT_GONE
-        previous = await previous_turn(self.session, self._place)
         try:
             with suppress(ConnectionError):
                 status = await self._run_rounds()
         finally:
-            meter = Meter(self.turn, self.inbound, self._place, self._expired, self._sent)
+            meter = Meter(self.turn, self.inbound, self._place, self._prompt_cache, self._sent)
             report = meter.report(status, self._rewrite, self._fault, self._bypass())
             if not self._place.side:
-                self._record(report, previous)
+                self._record(report)
             self._services.sessions.report(self.session, report)
 
-    def _record(self, report: Report, previous: Previous | None) -> None:
+    def _record(self, report: Report) -> None:
         """Add to a turn's report its cache miss, and the recipe for showing what it sent."""
         inbound = self.inbound
         engines = f"{sorted(inbound.lineup.names)} {self._form}"
-        lifetime = cache_lifetime(inbound, self._cache)
-        watch = CacheWatch(self.turn, inbound.body.envelope, previous, engines, lifetime)
+        lifetime = self._prompt_cache.lifetime
+        watch = CacheWatch(self.turn, inbound.body.envelope, self._previous, engines, lifetime)
         usages = [round.usage for _, round in self._sent if round.usage]
         try:
             watch.note(report, [] if inbound.body.envelope.bypass else usages)
@@ -527,12 +532,15 @@ class AgentRequest:
             self._learned.withdraw("likely window")  # a file may hold any number of tokens
         if self._learned.supposed("window"):
             cache.counts = Counts(self.turn.terms.gauge)
+        if round.usage and len(self._sent) == 1 and not self._rewrite:
+            learn_lifetime(self._prompt_cache, round.usage, self._learned)
         self._learned.confirm()
         if round.usage is None:
             cache.prompt = self.turn.terms.gauge.tokens(sent.estimate)
             return
         cache.prompt = round.usage.prompt
-        cache.cache_seen |= round.usage.cached > 0
+        if not sent.additions.marks:
+            cache.cache_seen |= round.usage.cached + round.usage.written > 0
         self._take_count(sent, round.usage.prompt)
 
     def _take_count(self, sent: Outgoing, reported: int) -> None:
@@ -547,7 +555,9 @@ class AgentRequest:
             self._note_fault("truncation", evidence)
             counts = Counts()
         elif counts.gauge == Gauge(sent.estimate, reported):
-            self._learned.refute_windows_under(reported)
+            for topic in ("window", "likely window"):
+                if self._learned.value(topic) < reported:
+                    self._learned.refute(topic)
             self.inbound.model.note_accepted(reported)
         self._cache.counts = counts
 

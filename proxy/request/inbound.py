@@ -16,11 +16,15 @@ class Inbound:
     model: Model
     previous: BranchCache | None = None  # the branch whose last body it was split against
     window: int | None = None  # chosen by the request's header
-    client_limit: int | None = None  # the tokens at which the client compacts by itself
     side: bool = False  # the client says that it is a title, approval or compaction request
     heavy: bool = False  # so much is new that the work on it should leave the event loop
     agent: str = ""  # the product that its User-Agent header names
     parent: str = ""  # for a sub-agent, the client's name for the session that started it
+
+    @property
+    def stated_window(self) -> int | None:
+        """From the request, the settings, the upstream's list of models or the price list."""
+        return self.window or self.model.window or self.model.input_limit
 
     @property
     def may_alter(self) -> bool:

@@ -1,11 +1,13 @@
 """The terms of a request: what its model, its provider and its client allow."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from foldline.engines.core.turn import ASSUMED_WINDOW, Terms
-from foldline.engines.economics.baseline import previous_stop
+from foldline.proxy.request.compaction import client_limit
 from foldline.proxy.request.inbound import Inbound
-from foldline.proxy.sessions.branch_cache import BranchCache
+from foldline.proxy.request.prompt_cache import PromptCache
+from foldline.proxy.upstream.counts import Counts
 from foldline.proxy.upstream.lessons import Learned
 
 RESERVED_SHARE = 0.25  # the most of a window that is kept free for the reply
@@ -18,19 +20,24 @@ class Room(NamedTuple):
     known: bool  # False for a guess, on which nothing may be cut
 
 
-def terms_of(inbound: Inbound, cache: BranchCache, learned: Learned, expired: bool) -> Terms:
+def terms_of(inbound: Inbound, counts: Counts, learned: Learned, cache: PromptCache) -> Terms:
     envelope = inbound.body.envelope
     lineup = inbound.lineup
-    prices = inbound.model.prices_for(cache_lifetime(inbound, cache), envelope)
+    prices = inbound.model.prices_for(envelope)
+    if not cache.lifetime:
+        prices = replace(prices, cache_read=1, cache_write=1)
     room = room_for(inbound, learned)
     takes_tools = envelope.tool_room >= max(len(lineup.tools), 1) and not inbound.is_blind
+    compacts_at = None
+    if inbound.stated_window:
+        compacts_at = client_limit(inbound.agent, inbound.stated_window, envelope.output_tokens)
     return Terms(
         window=room.tokens,
         window_known=room.known,
-        client_limit=inbound.client_limit,
+        client_limit=compacts_at,
         prices=prices,
-        cache_cold=expired or prices.cache_read >= prices.cache_write,
-        gauge=cache.counts.gauge,
+        cache_cold=cache.expired or prices.cache_read >= prices.cache_write,
+        gauge=counts.gauge,
         system_tokens=sum(message.tokens for message in envelope.system),
         tool_tokens=envelope.tool_tokens,
         takes_tools=takes_tools,
@@ -43,20 +50,22 @@ def terms_of(inbound: Inbound, cache: BranchCache, learned: Learned, expired: bo
 
 def room_for(inbound: Inbound, learned: Learned) -> Room:
     """A configured window holds, unless the upstream has refused less."""
-    enforced = learned.value("window")
-    limits = [limit for limit in (inbound.window or inbound.model.window, enforced) if limit]
-    window = min(limits, default=ASSUMED_WINDOW)
-    known = bool(limits)
-    likely = learned.value("likely window")
-    if 0 < likely < window:
-        window = likely
-        known = bool(learned.supposed("likely window"))  # this very request has been refused
-
+    model = inbound.model
     output = inbound.body.envelope.output_tokens
-    tokens = window - min(output, int(window * RESERVED_SHARE))
+    enforced = learned.value("window")
+    windows = [window for window in (inbound.window or model.window, enforced) if window]
+    rooms = [_less_reply(window, output) for window in windows]
+    if model.input_limit and not inbound.window:
+        rooms.append(model.input_limit)
     if learned.value("output counts against the window") and output < enforced:
-        tokens = min(tokens, enforced - output)
-    return Room(tokens, known)
+        rooms.append(enforced - output)
+    room = Room(min(rooms, default=_less_reply(ASSUMED_WINDOW, output)), known=bool(rooms))
+
+    likely = learned.value("likely window")
+    if 0 < likely < room.tokens:
+        was_just_refused = learned.supposed("likely window") is not None
+        return Room(likely, known=was_just_refused)
+    return room
 
 
 def full_tokens(terms: Terms) -> int:
@@ -64,14 +73,5 @@ def full_tokens(terms: Terms) -> int:
     return int(terms.window * FULL_SHARE) if terms.window_known else SMALLEST_FULL
 
 
-def cache_lifetime(inbound: Inbound, cache: BranchCache) -> float:
-    """In seconds; 0 where the provider keeps no cache."""
-    asked_for = inbound.body.envelope.cache_seconds
-    if asked_for is None or (asked_for == 0 and cache.cache_seen):
-        return inbound.model.cache_seconds
-    return asked_for
-
-
-def cache_expired(inbound: Inbound, cache: BranchCache, now: float) -> bool:
-    last_asked = cache.branch.entries[max(previous_stop(cache.branch) - 1, 0)].time
-    return 0 < cache_lifetime(inbound, cache) < now - last_asked
+def _less_reply(window: int, output: int) -> int:
+    return window - min(output, int(window * RESERVED_SHARE))

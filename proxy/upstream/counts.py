@@ -24,6 +24,7 @@ LEVEL_SHARE = 0.1  # of the prompt's growth
 LEVEL_COUNTS = 2
 FALLEN_SHARE = 0.6
 LOST_TOKENS = 1500
+SETTLING_TOKENS = 2000  # of growth, before it says more than the first count did
 RECOUNT_FROM = 0.3  # of the window; further from it, a rough estimate does no harm
 DRIFT = 0.15
 PADDING = re.compile(r"[ \t\r\n=_*#.─-]{8,}")
@@ -34,6 +35,8 @@ class Counts(Struct, frozen=True, gc=False):
     density: float = 0.0  # the most tokens reported for each estimated one
     peak: Gauge = Gauge()  # the last count that grew with its prompt
     level: int = 0  # how many counts since then have not
+    growth: Gauge = Gauge()  # sums, over the requests that only added to the one before
+    largest: int = 0  # of the counts that were fit to steer by
     invented: int = 0  # a count that was far too high for its prompt
 
     def after(self, estimate: int, reported: int, new_tokens: int) -> "Counts":
@@ -55,7 +58,25 @@ class Counts(Struct, frozen=True, gc=False):
         density = reported / estimate
         if density < SPARSEST:
             return counts
-        return replace(counts, gauge=Gauge(estimate, reported), density=max(self.density, density))
+        if 0 < self.gauge.estimated < estimate:
+            grown = Gauge(
+                self.growth.estimated + estimate - self.gauge.estimated,
+                self.growth.reported + reported - self.gauge.reported,
+            )
+            counts = replace(counts, growth=grown)
+        return replace(
+            counts,
+            gauge=Gauge(estimate, reported),
+            density=max(self.density, density),
+            largest=max(self.largest, reported),
+        )
+
+    @property
+    def history_density(self) -> float:
+        """The upstream's tokens for each estimated token of messages, apart from the head's."""
+        overall = self.gauge.reported / self.gauge.estimated if self.gauge.estimated else 1
+        reported = self.growth.reported + overall * SETTLING_TOKENS
+        return max(reported / (self.growth.estimated + SETTLING_TOKENS), SPARSEST)
 
     def have_drifted(self, estimate: int, window: int) -> bool:
         """Whether the gauge is too old to judge a prompt of this size by."""

@@ -24,6 +24,7 @@ Topic = Literal[
     "refuses tools inside the conversation",
     "refuses cache marks",
     "refuses a user message after a tool's",
+    "cache lifetime",  # in seconds
     "needs a plainer view",
 ]
 
@@ -36,7 +37,7 @@ class Lesson(Struct, frozen=True):
     """Holds no conversation text and no credential."""
 
     topic: Topic
-    value: int  # tokens, for a window
+    value: int  # tokens for a window, seconds for a lifetime, otherwise 1 or a form's number
     evidence: str
     scope: Scope
     holder: str  # the session's id, or the credential's salted hash
@@ -122,8 +123,6 @@ class Learned:
         self._kept |= self._supposed
         self._supposed = {}
 
-    def refute_windows_under(self, accepted_tokens: int) -> None:
-        for topic in ("window", "likely window"):
-            lesson = self._kept.get(topic)
-            if lesson and lesson.value < accepted_tokens:
-                self._lessons.forget(self._kept.pop(topic))
+    def refute(self, topic: Topic) -> None:
+        if lesson := self._kept.pop(topic, None):
+            self._lessons.forget(lesson)

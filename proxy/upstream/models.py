@@ -4,21 +4,21 @@ import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import lru_cache
 
-from genai_prices import Usage, calc_price
 from yarl import URL
 
 from foldline.engines.economics.prices import Prices
-from foldline.proxy.config import MIN_WINDOW, ModelOptions, Settings
+from foldline.proxy.config import ModelOptions, Settings
 from foldline.proxy.upstream.client import Headers, Upstream, is_local
+from foldline.proxy.upstream.price_list import Listed, listed_prices, plain_name, without_variant
 from foldline.proxy.wire import catalogue
+from foldline.proxy.wire.caching.lifetimes import LONG
 from foldline.proxy.wire.protocol import Envelope
 
 LOOK_AGAIN_SECONDS = 86_400  # limits change with an account's tier and a server's flags
-CACHE_SECONDS = {"anthropic": 300.0, "openai": 1800.0, "deepseek": 6 * 3600.0}
 DEFAULT_CACHE_SECONDS = 3600.0
-LONG_CONTEXT_BETA, LONG_CONTEXT = "context-1m", 1_000_000
+LONG_CONTEXT_BETA = "context-1m"
+LONG_CONTEXT = 1_000_000
 MAX_MODELS = 10_000
 OLLAMA_LOOKS = 3
 
@@ -36,6 +36,7 @@ class Model:
     discovery: asyncio.Task[None] | None = None
     looks: int = 0
     window: int | None = field(init=False)
+    input_limit: int | None = field(init=False)
     prices: Prices = field(init=False)
     cache_seconds: float = field(init=False)
 
@@ -43,17 +44,20 @@ class Model:
         self.settle()
 
     def settle(self) -> None:
-        self.window = next((source.window for source in self.sources if source.window), None)
+        """Take each fact from the most trusted source that has it."""
+        sized = (source for source in self.sources if source.window or source.input_limit)
+        size = next(sized, ModelOptions())
+        self.window = size.window
+        self.input_limit = size.input_limit
         lifetimes = (source.cache_seconds for source in self.sources)
         self.cache_seconds = next((s for s in lifetimes if s is not None), DEFAULT_CACHE_SECONDS)
         self.prices = _prices(self.sources)
 
-    def prices_for(self, lifetime: float, envelope: Envelope) -> Prices:
-        if not lifetime:
-            return replace(self.prices, cache_read=1, cache_write=1)
+    def prices_for(self, envelope: Envelope) -> Prices:
+        """With the price of a cache write for the lifetime that the request asks for."""
         # A server that charges nothing extra for a write has no dearer kind of write either.
-        dearer = envelope.cache_write > self.prices.cache_write > 1
-        return replace(self.prices, cache_write=envelope.cache_write) if dearer else self.prices
+        is_long = (envelope.cache_seconds or 0) >= LONG and self.prices.cache_write > 1
+        return replace(self.prices, cache_write=self.prices.long_write) if is_long else self.prices
 
     @property
     def is_local(self) -> bool:
@@ -68,11 +72,13 @@ class Models:
         self._settings = settings
         self._clock = clock
         self._models: dict[tuple[str, str, str, bool], Model] = {}
-        bundled("")  # loads the price list now, rather than under the first request
+        listed_prices("")  # loads the price list now, rather than under the first request
 
     def get(self, base: str, name: str, headers: Mapping[str, str], owner: str = "") -> Model:
         """An upstream may tell each credential something else, so each has a `Model` of its own."""
-        long_context = LONG_CONTEXT_BETA in headers.get("anthropic-beta", "")
+        long_context = (
+            LONG_CONTEXT_BETA in headers.get("anthropic-beta", "") or "[1m]" in name.lower()
+        )
         key = (owner, base, name, long_context)
         now = self._clock()
         model = self._models.get(key)
@@ -86,17 +92,22 @@ class Models:
     def _sources(self, base: str, name: str, long_context: bool) -> list[ModelOptions]:
         sources = []
         for pattern, options in self._settings.models.items():
-            if fnmatchcase(name.lower(), pattern.lower()):
+            if any(
+                fnmatchcase(known.lower(), pattern.lower()) for known in (name, plain_name(name))
+            ):
                 sources.append(options)
         window = self._settings.window or (LONG_CONTEXT if long_context else None)
         sources.append(ModelOptions(window=window))
-        sources.append(bundled(name or base.rpartition("/")[2]))  # Azure names it in the path
+        sources.append(listed_prices(name or base.rpartition("/")[2]))  # Azure names it in the path
         return sources
 
 
 async def discover(model: Model, headers: Headers, upstream: Upstream) -> None:
     base = model.base
-    found = catalogue.listed(await upstream.look(f"{base}/models", headers), model.name)
+    offered = await upstream.look(f"{base}/models", headers)
+    found = catalogue.listed(offered, model.name)
+    if found == ModelOptions():
+        found = catalogue.listed(offered, without_variant(model.name))
     if model.is_local:
         root = base.removesuffix("/v1")
         running, properties = await asyncio.gather(
@@ -112,39 +123,26 @@ async def discover(model: Model, headers: Headers, upstream: Upstream) -> None:
     model.settle()
 
 
-@lru_cache(maxsize=MAX_MODELS)
-def bundled(name: str) -> ModelOptions:
-    short = name.rpartition("/")[2][:200]
-    for spelling in (short, short.replace(".", "-")):
-        try:
-            found = calc_price(Usage(input_tokens=1), spelling)
-        except LookupError:
-            continue
-        price = found.model_price
-
-        def dollars(unit: str, price: object = price) -> float | None:
-            value = getattr(price, f"{unit}_mtok", None)
-            return float(getattr(value, "base", value) or 0) or None
-
-        window = found.model.context_window
-        return ModelOptions(
-            window=window if window and window >= MIN_WINDOW else None,
-            input=dollars("input"),
-            cache_read=dollars("cache_read") or dollars("input"),
-            cache_write=dollars("cache_write"),
-            output=dollars("output"),
-            cache_seconds=CACHE_SECONDS.get(found.provider.id),
-        )
-    return ModelOptions()
-
-
 def _prices(sources: list[ModelOptions]) -> Prices:
     plain = next((source.input for source in sources if source.input), None)
 
-    def ratio(name: str) -> float:
+    def ratio(name: str, default: float) -> float:
         for source in sources:
-            if (price := getattr(source, name)) is not None and (unit := source.input or plain):
+            price = getattr(source, name, None)
+            unit = source.input or plain
+            if price is not None and unit:
                 return float(price / unit)
-        return float(getattr(Prices(), name))
+        return default
 
-    return Prices(ratio("cache_read"), ratio("cache_write"), ratio("output"), plain)
+    usual = Prices()
+    cache_write = ratio("cache_write", usual.cache_write)
+    priced = next((source for source in sources if source.input), None)
+    return Prices(
+        cache_read=ratio("cache_read", usual.cache_read),
+        cache_write=cache_write,
+        output=ratio("output", usual.output),
+        dollars_per_million=plain,
+        short_write=ratio("cache_write", usual.short_write),
+        long_write=ratio("long_write", usual.long_write),
+        tier=priced.tier if isinstance(priced, Listed) else None,
+    )

@@ -134,9 +134,13 @@ class Roles:
         written = sum(message.tokens for message in round.messages)
         asked = inbound.body.wire.user(ask.instruction).tokens if status in (200, 504) else 0
         usage = round.usage or Usage(read + asked, read, written)
-        cost, ours, theirs = model.prices.bill(usage), model.prices, inbound.model.prices
-        if ours.dollars_per_million and theirs.dollars_per_million:
-            cost *= ours.dollars_per_million / theirs.dollars_per_million
+        prices = model.prices_for(inbound.body.envelope)
+        cost = prices.bill(usage)
+        # Costs are kept in plain tokens of the agent's model, so that they can be added up.
+        dollars = prices.dollars_for(cost, usage)
+        agents_dollars = inbound.model.prices.dollars_per_million
+        if dollars is not None and agents_dollars:
+            cost *= dollars / agents_dollars
         return Report(
             "role",
             self._clock(),
@@ -148,7 +152,7 @@ class Roles:
             cached_tokens=usage.cached,
             output_tokens=usage.output,
             cost=cost,
-            dollars_per_million=theirs.dollars_per_million,
+            dollars_per_million=agents_dollars or dollars,
         )
 
 
