@@ -85,7 +85,8 @@ def _ratios(total: Counter) -> dict:
         "cost, reads at half the price": cost_with_reads_at(0.5),
         "cost, reads at a quarter": cost_with_reads_at(0.25),
         "reported cost / bill": total["reported_cost"] / total["billed"],
-        "reported saving / true": total["reported_saving"] / (total["alone"] - total["cost"]),
+        "true saving": 1 - total["cost"] / total["alone"],
+        "reported saving": total["reported_saving"] / total["alone"],
     }
 
 

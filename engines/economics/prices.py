@@ -69,7 +69,7 @@ class Prices:
     tier: Tier | None = None
 
     def dollars_for(self, cost: float, usage: Usage) -> float | None:
-        """The price of a million plain tokens. A cost that the upstream states overrules the list."""
+        """The price of a million plain tokens. A cost that the upstream states wins."""
         if usage.dollars is None or not cost:
             return self.dollars_per_million
         return usage.dollars / cost * 1e6

@@ -61,7 +61,7 @@ def learn_lifetime(cache: PromptCache, usage: Usage, learned: Learned) -> None:
     if cache.expired and cache.was_hit(usage):
         evidence = f"It reported a cache hit after a pause of {cache.pause:,.0f} seconds."
         learned.suppose("cache lifetime", "credential", evidence, int(cache.pause * 2))
-    elif cache.last_prompt >= SMALLEST_CACHED and not cache.was_hit(usage):
-        # The lesson is twice the pause that showed it, so only its second half is a guess.
-        if cache.lifetime / 2 < cache.pause < cache.lifetime:
-            learned.refute("cache lifetime")
+    # The lesson is twice the pause that showed it, so only its second half is a guess.
+    is_guess = cache.lifetime / 2 < cache.pause < cache.lifetime
+    if is_guess and cache.last_prompt >= SMALLEST_CACHED and not cache.was_hit(usage):
+        learned.refute("cache lifetime")

@@ -10,7 +10,7 @@ from yarl import URL
 from foldline.engines.economics.prices import Prices
 from foldline.proxy.config import ModelOptions, Settings
 from foldline.proxy.upstream.client import Headers, Upstream, is_local
-from foldline.proxy.upstream.price_list import Listed, listed_prices, plain_name, without_variant
+from foldline.proxy.upstream.price_list import Listed, listed_prices, without_variant
 from foldline.proxy.wire import catalogue
 from foldline.proxy.wire.caching.lifetimes import LONG
 from foldline.proxy.wire.protocol import Envelope
@@ -92,9 +92,7 @@ class Models:
     def _sources(self, base: str, name: str, long_context: bool) -> list[ModelOptions]:
         sources = []
         for pattern, options in self._settings.models.items():
-            if any(
-                fnmatchcase(known.lower(), pattern.lower()) for known in (name, plain_name(name))
-            ):
+            if fnmatchcase(name.lower(), pattern.lower()):
                 sources.append(options)
         window = self._settings.window or (LONG_CONTEXT if long_context else None)
         sources.append(ModelOptions(window=window))
