@@ -128,7 +128,7 @@ def test_search_tells_nothing_hidden_from_no_match_and_skips_what_is_in_view():
     assert "in b1 (tier-1 summary)\n  # secret_3 def" in desk.tool(
         "search_context", query="secret_3"
     )
-    near = desk.tool("search_context", query="secret_9")
+    near = desk.tool("search_context", query="secret_9 zanzibar")
     assert "m00009" not in near and near.count("\n  ") == near.count("partial match") > 0
     assert "narrow the query" in desk.tool("search_context", query="secret_", limit=2)
     assert desk.tool("search_context", query=" ").startswith("Refused: query")
