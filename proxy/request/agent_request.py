@@ -18,13 +18,13 @@ from foldline.engines.core.records import Entry, Exchange, PartialExchange
 from foldline.engines.core.steps import Steps
 from foldline.engines.core.turn import Gauge, Turn
 from foldline.engines.core.view import View
-from foldline.engines.economics.baseline import previous_stop
 from foldline.engines.economics.report import Report
 from foldline.proxy.errors import ProxyError
 from foldline.proxy.request import hidden, repairs
 from foldline.proxy.request.background import start_jobs
 from foldline.proxy.request.host import Host
 from foldline.proxy.request.inbound import Inbound
+from foldline.proxy.request.learning import learn_from, recount
 from foldline.proxy.request.meter import Meter, Sent
 from foldline.proxy.request.outgoing import (
     Form,
@@ -50,14 +50,12 @@ from foldline.proxy.request.terms import (
     terms_of,
 )
 from foldline.proxy.request.transport import Transport
-from foldline.proxy.services import Services, off_loop
+from foldline.proxy.services import Services
 from foldline.proxy.sessions.live import reply_mark
 from foldline.proxy.sessions.placement import Place, note_handover, place
-from foldline.proxy.sessions.session import Session
+from foldline.proxy.sessions.session import Session, no_change
 from foldline.proxy.turns.misses import CacheWatch, Previous, previous_turn
 from foldline.proxy.turns.recording import Recorder
-from foldline.proxy.upstream import tokenizer
-from foldline.proxy.upstream.counts import Counts
 from foldline.proxy.upstream.lessons import Learned
 from foldline.proxy.wire.diagnosis import Diagnosis, diagnose
 from foldline.proxy.wire.pictures import shown_again
@@ -143,22 +141,6 @@ class AgentRequest:
                 self._record(report)
             self._services.sessions.report(self.session, report)
 
-    def _record(self, report: Report) -> None:
-        """Add to a turn's report its cache miss, and the recipe for showing what it sent."""
-        inbound = self.inbound
-        engines = f"{sorted(inbound.lineup.names)} {self._form}"
-        lifetime = self._prompt_cache.lifetime
-        watch = CacheWatch(self.turn, inbound.body.envelope, self._previous, engines, lifetime)
-        usages = [round.usage for _, round in self._sent if round.usage]
-        try:
-            watch.note(report, [] if inbound.body.envelope.bypass else usages)
-            if self._sent and not self.session.identity.replay:
-                recorder = Recorder(self.turn, inbound.body)
-                report.recipe = recorder.record(self._sent)
-                self.session.recipes |= recorder.new
-        except Exception as error:
-            self._services.health.fault("proxy", type(error).__name__, error)
-
     async def settle(self) -> None:
         """Once the reply has gone: log it, and let the engines work while the agent does."""
         if self._received is None:
@@ -172,7 +154,9 @@ class AgentRequest:
                 turn.rounds = []
                 turn.mixed = False
                 await start_jobs(self._host(background=True), turn, self._cache)
-        await self._recount()
+        outgoing, round = self._sent[-1]
+        if round.usage is None and self._runs_engines:
+            await recount(outgoing, self.turn, self.session, self._cache)
 
     def outgoing(self, last_round: bool = False) -> Outgoing:
         """What the upstream would get now."""
@@ -216,7 +200,7 @@ class AgentRequest:
             outgoing = self.outgoing(is_last)
             round = await self._send(outgoing)
             if round.failure is None:
-                self._learn_from(round, outgoing)
+                self._learn_from(self._sent[-1])
                 return round
             if self._transport.spoke:
                 return round
@@ -508,7 +492,7 @@ class AgentRequest:
             self._form = form
             if not form.has_tools:
                 self.turn.rounds = []
-            await self._repair(lambda: None)
+            await self._commit(no_change)  # which makes the view in this form
             if refusals.may_pass(self.outgoing(sent.additions.last_round)):
                 suppose_form(form, failure, self._learned)
                 return True
@@ -520,61 +504,33 @@ class AgentRequest:
 
         await self._commit(change)
 
-    # What an accepted round shows
+    # The report
 
-    def _learn_from(self, round: Round, sent: Outgoing) -> None:
+    def _learn_from(self, sent: Sent) -> None:
         if self.inbound.body.envelope.bypass:
             return
-        cache = self._cache
         if fall_back := self._learned.supposed("needs a plainer view"):
             self._note_fault("view", fall_back.evidence)
-        if self._learned.supposed("likely window") and self.inbound.holds_files:
-            self._learned.withdraw("likely window")  # a file may hold any number of tokens
-        if self._learned.supposed("window"):
-            cache.counts = Counts(self.turn.terms.gauge)
-        if round.usage and len(self._sent) == 1 and not self._rewrite:
-            learn_lifetime(self._prompt_cache, round.usage, self._learned)
-        self._learned.confirm()
-        if round.usage is None:
-            cache.prompt = self.turn.terms.gauge.tokens(sent.estimate)
-            return
-        cache.prompt = round.usage.prompt
-        if not sent.additions.marks:
-            cache.cache_seen |= round.usage.cached + round.usage.written > 0
-        self._take_count(sent, round.usage.prompt)
+        if sent.round.usage and len(self._sent) == 1 and not self._rewrite:
+            learn_lifetime(self._prompt_cache, sent.round.usage, self._learned)
+        if cut := learn_from(sent, self.turn, self.inbound, self._cache, self._learned):
+            self._note_fault("truncation", cut)
 
-    def _take_count(self, sent: Outgoing, reported: int) -> None:
-        branch = self.turn.branch
-        new_tokens = branch.tokens(previous_stop(branch))
-        counts = self._cache.counts.after(sent.estimate, reported, new_tokens)
-        if counts.show_a_cut(sent.estimate, sent.messages):
-            read = counts.peak.reported
-            evidence = f"Prompts grew to about {sent.estimate:,} tokens, and it read only {read:,}."
-            self._learned.suppose("window", "session", evidence, read)
-            self._learned.confirm()
-            self._note_fault("truncation", evidence)
-            counts = Counts()
-        elif counts.gauge == Gauge(sent.estimate, reported):
-            for topic in ("window", "likely window"):
-                if self._learned.value(topic) < reported:
-                    self._learned.refute(topic)
-            self.inbound.model.note_accepted(reported)
-        self._cache.counts = counts
-
-    async def _recount(self) -> None:
-        """Where the upstream reports no usage, a tokenizer corrects the estimate."""
-        outgoing, round = self._sent[-1]
-        if round.usage or not self._runs_engines:
-            return
-        if not tokenizer.available():
-            return
-        if not self._cache.counts.have_drifted(outgoing.estimate, self.turn.terms.window):
-            return
-        counted = await off_loop(partial(tokenizer.count, outgoing.messages))
-        counts = Counts(Gauge(outgoing.estimate, self.turn.head_tokens + counted))
-        for later in self.session.caches:
-            if later.viewer is self._cache.viewer:
-                later.counts = counts
+    def _record(self, report: Report) -> None:
+        """Add to a turn's report its cache miss, and the recipe for showing what it sent."""
+        inbound = self.inbound
+        engines = f"{sorted(inbound.lineup.names)} {self._form}"
+        lifetime = self._prompt_cache.lifetime
+        watch = CacheWatch(self.turn, inbound.body.envelope, self._previous, engines, lifetime)
+        usages = [round.usage for _, round in self._sent if round.usage]
+        try:
+            watch.note(report, [] if inbound.body.envelope.bypass else usages)
+            if self._sent and not self.session.identity.replay:
+                recorder = Recorder(self.turn, inbound.body)
+                report.recipe = recorder.record(self._sent)
+                self.session.recipes |= recorder.new
+        except Exception as error:
+            self._services.health.fault("proxy", type(error).__name__, error)
 
     def _bypass(self) -> str:
         """Why the request went through untouched, if there was nothing that foldline could do."""
