@@ -22,7 +22,7 @@ async def open_store(
     no caller sees, such as those of work in the background.
     """
     known_settings: dict[str, str] = {}
-    database = _database(location, known_settings)
+    database = database_at(location, known_settings)
     try:
         await database.start()
     except BaseException:
@@ -31,7 +31,7 @@ async def open_store(
     return SqlStore(database, known_settings, max_bytes, on_fault)
 
 
-def _database(location: str, known_settings: dict[str, str]) -> Database:
+def database_at(location: str, known_settings: dict[str, str]) -> Database:
     if location.startswith(("postgresql://", "postgres://")):
         if not find_spec("asyncpg"):
             raise StoreError("PostgreSQL needs asyncpg. Install foldline[postgres].")

@@ -164,5 +164,6 @@ def _cline_result(text: str) -> list[Said]:
         for tag in USER_TAGS[1:]:
             if words := between(text, tag):
                 said.append(Said("answer" if tag == "answer" else "user", words))
-                text = text.replace(words, "", 1)
+                before, opening, after = text.partition(f"<{tag}>")
+                text = before + opening + after.replace(words, "", 1)
     return [Said("result", text, source), *said]
