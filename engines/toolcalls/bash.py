@@ -1,8 +1,9 @@
 """The simple commands in a shell command line, as tree-sitter parses it.
 
 - Every command is found, wherever it stands: in a loop, a pipeline or a substitution.
-- The parser is quadratic in some operators, so it only sees text within the limits below, which
-  bound its work. Here-documents, the usual cause of length, lose their bodies first.
+- The parser is quadratic on some text, valid or not. So the text's length and its operators are
+  limited, and so is how often the parser may read it. Here-documents, the usual cause of length,
+  lose their bodies first.
 - A line that is past the limits or has a syntax error is not `understood`.
 """
 
@@ -13,9 +14,12 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 BASH = Language(tree_sitter_bash.language())
-MOST_CHARACTERS = 16_000
-MOST_OPERATORS = 300
-OPERATORS = "|(<{["
+MOST_CHARACTERS = 10_000
+MOST_OPERATORS = 600
+OPERATORS = "|&;()<>{}[]`$\n\"'"
+READ_BYTES = 64
+MOST_PASSES = 6
+SPARE_READS = 200
 MOST_HEREDOCS = 20
 
 HEREDOC_START = re.compile(r"""(?<!<)<<(-?) ?(['"\\]?)([\w-]{1,40})['"]?(?=[\s;|&<>)])""")
@@ -43,10 +47,9 @@ class CommandLine:
 
 def parse(text: str) -> CommandLine:
     text, heredocs, inert = _without_heredoc_bodies(text)
-    if len(text) > MOST_CHARACTERS or sum(map(text.count, OPERATORS)) > MOST_OPERATORS:
+    root = _tree(text)
+    if root is None:
         return CommandLine(understood=False, masked=True)
-    # One byte for each character, so that the parser's offsets are offsets into the text.
-    root = Parser(BASH).parse(text.encode("ascii", "replace")).root_node
     line = CommandLine()
     statements = [node for node in root.named_children if node.type != "comment"]
     line.masked = len(statements) > 1
@@ -69,6 +72,22 @@ def parse(text: str) -> CommandLine:
     # If the parser counts otherwise, something that was cut as a body may have been commands.
     line.understood = inert and heredocs == 0 and not root.has_error
     return line
+
+
+def _tree(text: str) -> Node | None:
+    if len(text) > MOST_CHARACTERS or sum(map(text.count, OPERATORS)) > MOST_OPERATORS:
+        return None
+    # One byte for each character, so that the parser's offsets are offsets into the text.
+    source = text.encode("ascii", "replace")
+    reads_left = SPARE_READS + MOST_PASSES * len(source) // READ_BYTES
+
+    def read(offset: int, _: object) -> bytes:
+        nonlocal reads_left
+        reads_left -= 1
+        return source[offset : offset + READ_BYTES] if reads_left > 0 else b""
+
+    root = Parser(BASH).parse(read).root_node
+    return root if reads_left > 0 else None
 
 
 def _without_heredoc_bodies(text: str) -> tuple[str, int, bool]:

@@ -82,7 +82,7 @@ def _tool_error(action: Action, result: Unwrapped) -> bool:
         lines = output.strip().split("\n")
         if all(map(COMPLAINT.match, lines)) and lines[0].startswith(_speakers(action)):
             return True
-    if result.exit_status is not None:
+    if result.exit_status is not None or (action.tests and "\n" in output.strip()):
         return False
     is_content = action.only_looks or action.kind in ("agent", "skill")
     if is_content and (len(output) > EDGE or output.strip().count("\n") > 2):

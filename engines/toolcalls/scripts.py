@@ -7,6 +7,7 @@ or name a constant that is.
 import json
 import re
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 from foldline.engines.toolcalls.calls import Arguments
@@ -20,7 +21,7 @@ TOKEN = re.compile(
 ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|.)", re.DOTALL)
 ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\n": ""}
 CONSTANTS = {"true": True, "false": False, "null": None}
-MOST_TOKENS = 20_000
+MOST_TOKENS = 10_000
 MOST_CALLS = 50
 DEEPEST = 8
 HEADER = re.compile(
@@ -41,8 +42,9 @@ class _Computed(ValueError):
 
 def calls_in(program: str) -> list[InnerCall]:
     """In the order written. There are none if the program is too large to read."""
-    tokens = [token for token in TOKEN.findall(program) if not token.startswith(("//", "/*"))]
-    if len(tokens) > MOST_TOKENS or tokens.count("tools") > MOST_CALLS:
+    found = [token[0] for token in islice(TOKEN.finditer(program), MOST_TOKENS)]
+    tokens = [token for token in found if not token.startswith(("//", "/*"))]
+    if len(found) == MOST_TOKENS or tokens.count("tools") > MOST_CALLS:
         return []
     literals = _Literals(tokens)
     calls = []

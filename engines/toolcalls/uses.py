@@ -15,6 +15,7 @@ from foldline.engines.toolcalls.outcomes import outcome_of
 from foldline.engines.toolcalls.wrappers import EDGE, Unwrapped, between, split_reminders, unwrap
 
 NO_RESULT = Outcome("unknown")
+UNKNOWN_JOB = "Unknown process id"
 TASK_NUMBER = re.compile(r"#(\d{1,9})")
 
 
@@ -107,6 +108,7 @@ def _use(
     action = action_of(tool, given)
     said = dialogue.said_in_call(action, given)
     job = action.job
+    poll = action
     if job in running:
         action = replace(running[job], job=job)
     if text is None:
@@ -116,6 +118,9 @@ def _use(
         return Use(action, Outcome("failed", line="stopped by the agent", job=job))
     result.job = result.job or job
     outcome = outcome_of(action, result, flagged)
+    if job and outcome.failed and text == result.output and result.status is None:
+        # The poll itself went wrong, which says nothing of the job unless that is gone.
+        return Use(replace(poll, job=job if UNKNOWN_JOB in text else ""), outcome)
     heard = dialogue.said_in_result(action, given, outcome)
     if result.reason:
         heard = [Said("user", result.reason, "refusal")]

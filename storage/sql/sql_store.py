@@ -39,6 +39,7 @@ class SqlStore:
         self._quota = Quota(database, max_bytes)
         self.crowded = self._quota.crowded
         self._unindexed = asyncio.Event()
+        self._unindexed.set()  # a migration or an earlier process may have left some
         self._untidy = asyncio.Event()
         self._upkeep = [
             asyncio.create_task(self._keep_up(self._unindexed, self._index, "Indexing")),

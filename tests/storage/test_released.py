@@ -20,6 +20,7 @@ EVERY_KIND = """entry revision sequel head trim plan notice rounds exchange dige
 summary compaction handoff fold.attempt fold.scan fold.commit fold.request acp.marks unsigned
 continuity.checkpoint continuity.rollover continuity.gate continuity.notified"""
 WINDOW = 30_000
+PRUNED_WITHOUT_HEADER = 0  # the session whose client cleared its second result
 
 
 def unpacked(name):
@@ -88,17 +89,23 @@ async def test_a_session_carries_on(released, location, start_proxy, upstream, n
     agent = proxy.agent(pause=proxy.settled, **session["agent"])
     await agent.say("Carry on.")
     assert agent.heard.headers["X-Foldline-Session"] == session["id"]
-    for block in session["blocks_in_view"]:
-        assert block in upstream.requests[-1].text
+    view = upstream.requests[-1]
+    if number == PRUNED_WITHOUT_HEADER:
+        # Nothing proves that this client sent the text that it pruned, so it gets a new branch.
+        assert view.tokens < WINDOW
+        assert "f2_0" not in view.text
+        assert "Read the notes." in view.text
+    else:
+        assert all(block in view.text for block in session["blocks_in_view"])
 
     upstream.window = WINDOW
     agent.headers["X-Foldline-Window"] = str(WINDOW)
     if agent.tools:
         await agent.work(4, size=32_000)
         tool = next(name for name in upstream.requests[-1].tools if "search" in name)
-        upstream.queue(Answer(calls=[Call(tool, {"query": "secret_2"})]))
+        upstream.queue(Answer(calls=[Call(tool, {"query": "secret_3"})]))
         await agent.say("Look it up.")
-        assert "f2_0" in upstream.requests[-1].results[0]
+        assert "f3_0" in upstream.requests[-1].results[0]
     else:
         for part in range(4):
             await agent.say(f"Part {part}: " + "word " * 6400)
