@@ -69,24 +69,15 @@ class Lineup:
 
 class Suite:
     def __init__(self, options: EngineOptions, plugins: Mapping[str, Engine] | None = None) -> None:
-        self.scheduler = Scheduler(options.profile)
-        self.digest = Digest(self.scheduler, options.digest, Fold.urgent)
-        fold = Fold(self.scheduler, options.fold)
-        # Until these two declare their own.
-        self.digest.offers = self.digest.offers or (
-            Feature.SCHEDULE,
-            Feature.RECORD,
-            Feature.LANDING,
-        )
-        fold.offers = fold.offers or (Feature.SCHEDULE, Feature.CHECKPOINTS)
-        fold.needs = fold.needs or (Feature.LANDING,)
+        self._scheduler = Scheduler(options.profile)
+        self._digest = Digest(self._scheduler, options.digest)
         self._engines: dict[str, Engine] = {
             "continuity": Continuity(options.continuity),
-            "fold": fold,
-            "digest": self.digest,
+            "fold": Fold(self._scheduler, options.fold),
+            "digest": self._digest,
             "acp": Acp(options.acp),
             **(plugins or {}),
-            "fit": Fit(self.digest),
+            "fit": Fit(self._digest.shrink),
             "recall": Recall(options.recall),
         }
         self._lineups: dict[tuple[frozenset[str], frozenset[str]], Lineup] = {}
@@ -96,11 +87,11 @@ class Suite:
 
         A `bare` rewrite quotes nothing of what it hides.
         """
-        return self.digest.shrink(turn, tokens, reason, bare=bare)
+        return self._digest.shrink(turn, tokens, reason, bare=bare)
 
     def past_floor(self, turn: Turn) -> bool:
         """Whether the conversation is long enough that it may be rewritten."""
-        return turn.tokens > self.scheduler.floor(turn)
+        return turn.tokens > self._scheduler.floor(turn)
 
     def lineup(self, names: frozenset[str], client_tools: frozenset[str] = frozenset()) -> Lineup:
         plain = self._lineup(names, frozenset())

@@ -52,10 +52,3 @@ class Recall(Engine):
         result = yield from answer_read(turn, self._options, parse(ReadArguments, call.text))
         spend(turn, count_tokens(result))
         return result
-
-
-def tool_names(engines: frozenset[str]) -> tuple[str, str]:
-    """Superseded by `Turn.lookup_tools`."""
-    if "continuity" in engines and "acp" not in engines:
-        return "context_search", "context_read"
-    return "search_context", "decompress"

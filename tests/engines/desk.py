@@ -101,8 +101,7 @@ class Desk:
         suite = Suite(EngineOptions(**options))
         self._services = replace(shared, suite=suite, clock=lambda: self.now, health=_Strict(float))
         self.lineup = suite.lineup(frozenset(engines.split()))
-        self.terms = Terms(window=window, window_known=True, engines=self.lineup.names)
-        self.terms.features = self.lineup.features
+        self.terms = Terms(window=window, window_known=True, features=self.lineup.features)
         name = f"s{next(NUMBERS)}"
         self._session = self._wait(shared.sessions.open(Identity(name, name, name, WIRE.name, 0.0)))
         self.resend([WIRE.describe(b'{"role": "user", "content": "Fix the bug."}')])

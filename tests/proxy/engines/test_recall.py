@@ -92,3 +92,30 @@ async def test_an_unchanged_answer_gets_the_hidden_file_back(proxy, upstream, pr
     await proxy.restart()
     await agent.say("Go on.")
     assert result in upstream.requests[-1].text
+
+
+async def test_retrieved_text_is_cut_when_a_long_write_follows_it(start_proxy, upstream, protocol):
+    upstream.window = 32_000
+    agent = (await start_proxy(engines=["digest"], window=32_000)).agent(protocol)
+    await read_file(agent, upstream, "big.py", file_text(1, 130_000))
+    ref = re.search(r"cut here; retrieve (\S+)", upstream.requests[-1].text)[1]
+    await agent.work(2)
+    for page in range(6):
+        upstream.queue(Answer(calls=[Call("decompress", {"blockId": ref, "offset": page * 9000})]))
+    written = file_text(99, 40_000)
+    upstream.queue(Answer(calls=[Call("write", {"path": "new.py", "content": written})]))
+    await agent.say("Write it out again.")
+    await agent.answer("Written.")
+    assert "characters cut here …]" in upstream.requests[-1].text
+    await agent.say("Thanks.")
+    assert not upstream.rejections("overflow")
+
+
+async def test_retrieved_text_is_cut_when_its_own_round_overflows(start_proxy, upstream, protocol):
+    agent = (await start_proxy(engines=["acp"])).agent(protocol)
+    await read_file(agent, upstream, "big.py", file_text(1, 20_000))
+    ref = re.search(r"(m\d+) tool", await use(agent, upstream, "acp_status", view="messages"))[1]
+    upstream.window = 12_000
+    upstream.queue(Answer(calls=[Call("decompress", {"blockId": ref})] * 4), "Read it.")
+    await agent.say("Read it four times.")
+    assert sum("cut here" in result for result in upstream.requests[-1].results) == 4
