@@ -12,7 +12,7 @@ from foldline.engines.core.turn import Turn
 from foldline.engines.recall.reach import Reach, absence
 from foldline.engines.recall.retrieval import originals
 from foldline.engines.reduction.truncation import ends
-from foldline.engines.toolcalls.actions import action_of
+from foldline.engines.toolcalls.uses import uses_of
 
 POINTER = re.compile(
     r"unchanged since (?:your |the )?last read"
@@ -92,7 +92,7 @@ def _target(turn: Turn, stop: int, call: Part) -> tuple[int, str] | None:
     None if the view holds it already, inside an earlier pointer.
     """
     branch = turn.branch
-    subject = action_of(call).target
+    subject = uses_of(call, None)[0].action.target
     key = _key(call)
     fallback = None
     for position in range(stop - 1, -1, -1):
@@ -107,7 +107,9 @@ def _target(turn: Turn, stop: int, call: Part) -> tuple[int, str] | None:
                     return None
             elif same:
                 return position, result.call_id
-            elif fallback is None and subject and action_of(earlier).target == subject:
+            elif (
+                fallback is None and subject and uses_of(earlier, None)[0].action.target == subject
+            ):
                 fallback = position, result.call_id
     return fallback
 
