@@ -4,6 +4,7 @@ import re
 import sys
 from functools import reduce
 from pathlib import Path
+from uuid import uuid4
 
 from foldline.proxy.config import merged
 from foldline.proxy.http.routes import BUILT_IN
@@ -17,6 +18,9 @@ SYSTEM = {
     "win32": "C:/ProgramData/gemini-cli/settings.json",
 }.get(sys.platform, "/etc/gemini-cli/settings.json")
 OVERRIDE = "GEMINI_CLI_AUTH_OVERRIDE"
+HEADERS = "GEMINI_CLI_CUSTOM_HEADERS"
+SESSION_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}")  # not `latest`, or a place in a list
+OTHER_STARTS = ("-r", "--resume", "--session-", "--acp", "--experimental-acp")
 BY_KEY = "gemini-api-key"
 BY_VERTEX = "vertex-ai"
 BASES = {
@@ -58,6 +62,22 @@ def point(run: Invocation) -> None:
     if not chosen and kind == BY_KEY:
         # Or the variable would make Gemini CLI assume a gateway's sign-in, which it then refuses.
         run.env[OVERRIDE] = BY_KEY
+    _name_session(run, env.get(HEADERS, ""))
+
+
+def _name_session(run: Invocation, headers: str) -> None:
+    """Gemini CLI shortens old results as it goes. Only a named session keeps its view through that.
+
+    The name is the CLI's own id where that can be known, so that a resumed run finds its session.
+    """
+    if "x-session-id" in headers.lower():
+        return
+    name = run.value("--session-id", "--resume", "-r") or ""
+    if not SESSION_ID.fullmatch(name):
+        name = str(uuid4())
+        if not any(option.startswith(OTHER_STARTS) for option in run.options):
+            run.args[:0] = ["--session-id", name]
+    run.env[HEADERS] = ", ".join(filter(None, [headers, f"X-Session-Id: {name}"]))
 
 
 def _dotenv(run: Invocation, home: Path) -> Path | None:

@@ -266,7 +266,7 @@ class GeminiCli(RealAgent):
         self.save(".gemini/settings.json", self.settings | chosen)
 
     def command(self, prompt, options, resume):
-        again = ["--resume", "latest"] * resume
+        again = self.resuming if resume else []
         return [
             "gemini",
             "--model",

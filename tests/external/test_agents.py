@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from statistics import median
@@ -40,6 +41,9 @@ class Model:
         if self.agent.is_title(request):
             self.titles.append(request)
             return TITLE
+        if "stuck in an unproductive loop" in request.system:  # Gemini CLI
+            verdict = {"unproductive_state_analysis": "No.", "unproductive_state_confidence": 0}
+            return json.dumps(verdict)
         if self.agent.is_compaction(request):
             self.compactions.append(request)
             sealed = request.history[-1].get("type") == "compaction_trigger"
@@ -294,18 +298,24 @@ async def test_gemini_cli_passes_rewrites_and_costs_less_than_direct(upstream, t
     agent = model.agent
     upstream.window = 1_000_000
     upstream.rules.least_cached = 4096
-    upstream.queue(*model.reads(range(36)), search, retrieve, *model.reads([36]))
+    # Its check for loops sends recent turns alone, in a valid order only if they have no text.
+    reads = [replace(answer, text="") for answer in model.reads(range(46))]
+    upstream.queue(*reads[:45], search, retrieve, reads[45])
     line = await model.finishes("Read the listing.")
     assert json.loads((agent.home / ".gemini/settings.json").read_text()) == agent.settings
     proxied = bill(upstream.received)
     assert int(re.search(r"(\d+) rewrites?. Saved", line)[1]) >= 1
-    assert "line 151 of part 3 in the listing" in model.own[38].results[0]
+    assert "line 151 of part 3 in the listing" in model.own[47].results[0]
     assert "search_context" in model.own[-1].text  # the hidden rounds are put back
+    [session] = await model.sessions()
+    agent.resuming = ["--resume", session["name"]]
+    await model.finishes("Once more.", resume=True)
+    assert "Read the listing." in model.own[-1].text
     assert len(await model.sessions()) == 1
 
     upstream.received.clear()
     upstream.expire_cache()
-    upstream.queue(*model.reads(range(37)), "All done.")
+    upstream.queue(*reads, "All done.")
     agent.sign_in()
     direct = await agent.execute(*agent.command("Read the listing.", (), False))
     assert "All done." in direct.out

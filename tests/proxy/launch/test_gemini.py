@@ -1,6 +1,6 @@
 import pytest
 
-from foldline.proxy.launch.gemini import point
+from foldline.proxy.launch.gemini import HEADERS, point
 from foldline.proxy.launch.invocation import LaunchError
 
 BASE = "GOOGLE_GEMINI_BASE_URL"
@@ -20,7 +20,20 @@ def test_the_users_own_file_names_the_upstream(invocation, save):
     save("home/.gemini/settings.json", signed_in("gemini-api-key"))
     save("home/.gemini/.env", f"\nexport {BASE}='https://mine.example'\n")
     point(run := invocation())
-    assert run.env == {BASE: "via https://mine.example"}
+    assert run.env[BASE] == "via https://mine.example"
+    assert "GEMINI_CLI_AUTH_OVERRIDE" not in run.env
+
+
+def test_a_resumed_run_has_the_session_of_the_first(invocation):
+    env = {"GEMINI_API_KEY": "k", HEADERS: "Mine: 1"}
+    point(first := invocation("-p", "Go.", **env))
+    flag, name, *_ = first.args
+    assert (flag, first.env[HEADERS]) == ("--session-id", f"Mine: 1, X-Session-Id: {name}")
+    point(resumed := invocation("--resume", name, **env))
+    assert (resumed.args, resumed.env[HEADERS]) == (["--resume", name], first.env[HEADERS])
+    point(latest := invocation("--resume", "latest", **env))
+    assert latest.args == ["--resume", "latest"]
+    assert "latest" not in latest.env[HEADERS]
 
 
 def test_a_folders_file_never_takes_the_key(invocation, save):
