@@ -1,9 +1,8 @@
 """What the proxy needs of a database."""
 
-import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from msgspec import Struct
 
@@ -12,6 +11,9 @@ from foldline.engines.core.records import Record
 from foldline.engines.core.refs import Ref
 from foldline.engines.core.steps import Hit
 from foldline.engines.economics.report import Report, Totals
+
+if TYPE_CHECKING:  # `status --line` reads a file, and must not wait for asyncio to load
+    import asyncio
 
 CROWDED_SHARE = 0.85  # of the size limit
 
@@ -78,7 +80,7 @@ class Store(Protocol):
     """Every method raises `StoreError`, and nothing else, when the database fails."""
 
     shared: bool  # whether replicas are expected, so that writes should not trail for long
-    crowded: asyncio.Event  # set when a write finds the store near its size limit
+    crowded: "asyncio.Event"  # set when a write finds the store near its size limit
 
     async def close(self) -> None: ...
 
