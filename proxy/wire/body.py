@@ -23,7 +23,7 @@ from foldline.proxy.wire.values import loads
 OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 BEFORE_VALUE = re.compile(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*+"\s*:\s*')
-BEFORE_ITEM = re.compile(rb"\s*,?\s*")
+BEFORE_ITEM = re.compile(rb"\s*+,?\s*+")
 SURROGATE = re.compile(rb"\\u[dD]")
 GLANCE = 2000  # bytes
 RESTLESS = 4  # clients move marks and reminders among their last few messages
