@@ -5,13 +5,8 @@ import re
 from foldline.proxy.config import MIN_WINDOW, ModelOptions
 from foldline.proxy.wire.values import Json, mapping, number, objects
 
-WINDOWS = (
-    "max_input_tokens",
-    "context_window",
-    "context_length",
-    "max_model_len",
-    "inputTokenLimit",
-)
+WINDOWS = ("context_window", "context_length", "max_model_len")  # for prompt and reply together
+INPUT_LIMITS = ("max_input_tokens", "inputTokenLimit")
 PRICES = {
     "input": "prompt",
     "cache_read": "input_cache_read",
@@ -45,8 +40,15 @@ def listed(reply: object, model: str) -> ModelOptions:
         mapping(found.get("top_provider")).get("context_length"),
         mapping(found.get("meta")).get("n_ctx"),
     ]
-    window = min((size for size in map(number, sizes) if size >= MIN_WINDOW), default=None)
-    return ModelOptions(window=window, **_prices(mapping(found.get("pricing"))))
+    return ModelOptions(
+        window=_smallest(sizes),
+        input_limit=_smallest([found.get(name) for name in INPUT_LIMITS]),
+        **_prices(mapping(found.get("pricing"))),
+    )
+
+
+def _smallest(sizes: list[object]) -> int | None:
+    return min((size for size in map(number, sizes) if size >= MIN_WINDOW), default=None)
 
 
 def loads_on_demand(running: object) -> bool:

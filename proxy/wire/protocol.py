@@ -73,7 +73,6 @@ class Envelope:
     structured: bool = False  # the reply's text must be one value in a given format
     lacks_usage: bool = False  # the reply will report none unless the proxy asks
     cache_seconds: float | None = None  # the cache's lifetime, if the request says; 0 for no cache
-    cache_write: float = 0  # the price of a write for that lifetime, if it has one of its own
     bypass: str = ""  # why the history cannot be rewritten, if it cannot
     needs_marks: bool = False  # the model caches only what is marked
     marks: HeadMarks = HeadMarks()  # noqa: RUF009 (it is immutable)

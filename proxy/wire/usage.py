@@ -35,7 +35,8 @@ def openai_usage(usage: Json, input_name: str, output_name: str) -> Usage | None
         cached=cached,
         output=output,
         written=written,
-        written_long=min(_written_long(lifetimes), written),
+        written_long=min(_written_for("h", lifetimes), written),
+        written_short=min(_written_for("m", lifetimes), written),
         writes_reported=any(count is not None for count in writes),
         dollars=_stated_cost(usage),
         last_prompt=_last_prompt(usage),
@@ -60,14 +61,16 @@ def _anthropic_counts(usage: Json) -> Usage:
         cached=number(usage.get(READS)),
         output=number(usage.get("output_tokens")),
         written=written,
-        written_long=min(_written_long(usage.get("cache_creation")), written),
+        written_long=min(_written_for("h", usage.get("cache_creation")), written),
+        written_short=min(_written_for("m", usage.get("cache_creation")), written),
         writes_reported=usage.get(WRITES) is not None,
     )
 
 
-def _written_long(by_lifetime: object) -> int:
+def _written_for(unit: str, by_lifetime: object) -> int:
+    """The writes whose lifetime is given in hours ("h") or minutes ("m")."""
     counts = mapping(by_lifetime).items()
-    return sum(number(count) for name, count in counts if name.endswith("h_input_tokens"))
+    return sum(number(count) for name, count in counts if name.endswith(f"{unit}_input_tokens"))
 
 
 def _last_prompt(usage: Json) -> int:

@@ -14,7 +14,6 @@ from foldline.proxy.wire.values import Json, field_of, loads, mapping, objects, 
 
 SHORT = 300  # seconds
 LONG = 3600
-LONG_WRITE = 2.0  # times the input price
 OPENAI_LIFETIMES = {"30m": 1800, "1h": 3600, "12h": 43_200, "24h": 86_400}
 MARK_KEY = b'"cache_control"'
 # Clients put their marks this near to a history's two ends.
@@ -81,5 +80,4 @@ def cached_for(envelope: Envelope, lifetime: int | None) -> Envelope:
     """The envelope with this lifetime for its marks; itself if it has that already."""
     if lifetime == envelope.cache_seconds:
         return envelope
-    price = LONG_WRITE if lifetime == LONG else 0
-    return replace(envelope, cache_seconds=lifetime, cache_write=price)
+    return replace(envelope, cache_seconds=lifetime)

@@ -33,7 +33,7 @@ async def test_our_tools_join_without_the_head_being_written_again(
 ):
     proxy = await start_proxy(window=40_000, engines=["digest"])
     agent = proxy.agent(protocol, model=model, system=SYSTEM)
-    await agent.work(12, size=16_000, task=TASK)
+    await agent.work(8, size=16_000, task=TASK)
     upstream.queue(Answer(calls=[FETCH]), "Found it.")
     assert (await agent.say("What was the task?")).text == "Found it."
     first, *later = upstream.requests
@@ -43,6 +43,16 @@ async def test_our_tools_join_without_the_head_being_written_again(
     await proxy.restart()
     await agent.say("Thanks.")
     assert extends(upstream.requests[-1], later[-1])
+
+
+async def test_a_token_count_includes_the_tools_inside_the_conversation(start_proxy, upstream):
+    proxy = await start_proxy(window=20_000, engines=["digest"])
+    agent = proxy.agent("messages", model="claude-opus-5")
+    await agent.work(5, size=16_000)
+    agent.add_user("Next.")
+    body = {name: value for name, value in agent.body().items() if name != "max_tokens"}
+    await agent.client.messages.count_tokens(**body)
+    assert "decompress" in upstream.received[-1].tools
 
 
 @pytest.mark.parametrize(("protocol", "model"), INLINE)
@@ -115,7 +125,7 @@ async def test_a_server_that_refuses_marks_gets_no_more(start_proxy, upstream):
 @pytest.mark.parametrize(("protocol", "model"), CLAUDE)
 async def test_our_marks_keep_the_head_across_rewrites(start_proxy, upstream, protocol, model):
     proxy = await start_proxy(window=40_000, engines=["digest"])
-    await proxy.agent(protocol, model=model, marks=False, system=SYSTEM).work(20, size=16_000)
+    await proxy.agent(protocol, model=model, marks=False, system=SYSTEM).work(13, size=16_000)
     offered = [request for request in upstream.requests if "decompress" in request.tools]
     assert min(request.cached for request in offered[1:]) > SYSTEM_TOKENS
 
@@ -145,7 +155,7 @@ def test_a_chat_request_says_how_long_its_cache_lasts(fields, seconds):
     ("model", "extra"),
     [("gpt-5", {"prompt_cache_retention": "24h"}), ("claude-opus-5", {"cache_control": HOUR})],
 )
-def test_a_chat_historys_own_marks_count_and_leave_a_longer_lifetime_alone(model, extra):
+def test_a_mark_in_a_chat_history_gives_its_lifetime(model, extra):
     wire = WIRES["chat"]
     marked = wire.describe(b'{"role":"user","content":"A","cache_control":{"ttl":"1h"}}')
     assert wire.with_history(envelope("chat", model=model), [marked]).cache_seconds == 3600

@@ -43,9 +43,9 @@ async def test_no_user_message_follows_a_tools_where_that_is_refused(
 ):
     upstream.rules.mistral = True
     upstream.script = lambda request: "{}" if request.role else None
-    proxy = await start_proxy(window=60_000, engines=engines)
+    proxy = await start_proxy(window=60_000, engines=engines, fold={"trigger_tokens": 20_000})
     agent = proxy.agent(model=model, pause=proxy.settled)
-    await agent.work(30, size=8000)
+    await agent.work(14, size=16_000)
     ours = upstream.role_calls if "fold" in engines else upstream.requests
     assert any(BRIDGE_TEXT in request.text and not request.rejected for request in ours)
     refused = upstream.rejections("order")
@@ -214,3 +214,18 @@ async def test_a_request_for_next_to_no_output_is_never_taken_for_an_overflow(
     agent.extra = {"max_tokens": 1}
     upstream.queue(Answer(truncated=True))
     assert (await agent.say("Keep the cache warm.")).finish == "max_tokens"
+
+
+async def test_modes_keep_their_order_and_role_and_appear_once(proxy, upstream):
+    modes = ["Plan mode is on.", "Plan mode is off."]
+    agent = proxy.agent("messages")
+    for task, mode in zip(["Plan the wipe.", "Wipe staging now."], modes, strict=True):
+        agent.add_user(task)
+        agent.history.append({"role": "system", "content": mode, "output_config": {}})
+        await agent.send()
+    await agent.work(12, size=16_000, task="Now write the notes.")
+    last = upstream.requests[-1]
+    assert [said.text for said in last.messages if said.role == "system"] == modes
+    texts = ["Plan the wipe.", modes[0], "Wipe staging now.", modes[1], "Now write the notes."]
+    assert [last.text.count(text) for text in texts] == [1] * 5
+    assert sorted(texts, key=last.text.index) == texts
