@@ -9,10 +9,12 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from foldline.proxy.admin import figures
 from foldline.proxy.admin.gate import HEADERS, Gate, json_response, number
-from foldline.proxy.admin.log import changes, originals
+from foldline.proxy.admin.listing.catalogue import Catalogue, filtered
+from foldline.proxy.admin.listing.rows import overview
+from foldline.proxy.admin.log import changes, originals, searching, turns
 from foldline.proxy.admin.log.export import MEDIA_TYPES, export
-from foldline.proxy.admin.log.inspection import describe, view_items
-from foldline.proxy.admin.log.stored import opened
+from foldline.proxy.admin.log.inspection import describe
+from foldline.proxy.admin.log.timeline import timeline_of
 from foldline.proxy.admin.lookup import find_session
 from foldline.proxy.admin.metrics import exposition
 from foldline.proxy.errors import ProxyError
@@ -21,6 +23,7 @@ from foldline.storage.store import StoreError
 
 MOST = 10_000
 SESSION = "/admin/sessions/{session}"
+TURN = SESSION + "/turns/{turn:[0-9]{1,9}}"
 
 
 class Compression(msgspec.Struct, forbid_unknown_fields=True):
@@ -51,9 +54,31 @@ async def download(services: Services, request: web.Request) -> web.StreamRespon
     return response
 
 
+async def request_body(services: Services, request: web.Request) -> web.Response:
+    session = request.match_info["session"]
+    turn = int(request.match_info["turn"])
+    sent = await turns.sent_round(services, session, turn, number(request, "round", 0))
+    return web.Response(body=sent.body(), content_type="application/json")
+
+
+async def asked_turn(services: Services, request: web.Request, limit: int) -> turns.TurnShown:
+    return await turns.show_turn(
+        services,
+        request.match_info["session"],
+        int(request.match_info["turn"]),
+        round=number(request, "round", 0),
+        query=request.query.get("q", ""),
+        offset=number(request, "offset", 0),
+        limit=limit,
+    )
+
+
 class Api:
-    def __init__(self, services: Services, gate: Gate) -> None:
-        self._services, self._gate, self._store = services, gate, services.store
+    def __init__(self, services: Services, gate: Gate, catalogue: Catalogue) -> None:
+        self._services = services
+        self._store = services.store
+        self._gate = gate
+        self._catalogue = catalogue
 
     def routes(self) -> list[web.RouteDef]:
         guard = self._gate.guard
@@ -63,9 +88,13 @@ class Api:
             web.get("/status", guard(self._status, "local")),
             web.get("/status/{session}", guard(self._session, "local")),
             web.get("/admin/sessions", guard(self._status, "admin")),
+            web.get("/admin/totals", guard(self._totals, "admin")),
             web.get("/admin/search", guard(self._search, "admin")),
             web.get(SESSION, guard(self._session, "admin")),
             web.get(f"{SESSION}/view", guard(self._view, "admin")),
+            web.get(f"{SESSION}/turns", guard(self._turns, "admin")),
+            web.get(TURN, guard(self._turn, "admin")),
+            web.get(f"{TURN}/request", guard(partial(request_body, self._services), "admin")),
             web.get(f"{SESSION}/refs/{{ref}}", guard(self._show, "admin")),
             web.get(f"{SESSION}/export", guard(partial(download, self._services), "admin")),
             web.post(f"{SESSION}/compress", guard(self._compress, "admin")),
@@ -82,9 +111,8 @@ class Api:
 
     async def _status(self, request: web.Request) -> web.Response:
         health = self._services.health
-        limit, offset = number(request, "limit", figures.PAGE, MOST), number(request, "offset", 0)
         try:
-            stored = asdict(await figures.overview(self._store, limit, offset)) | {"store": "up"}
+            stored = await self._overview(request) | {"store": "up"}
         except StoreError as error:
             health.fault("store", str(error))
             stored = {"sessions": [], "store": "down"}
@@ -92,33 +120,74 @@ class Api:
             "faults": [fault._asdict() for fault in health.faults],
             "fault_counts": health.fault_counts,
             "bypasses": health.bypasses,
+            "learned": self._services.lessons.in_force(),
         }
         return json_response(stored | process)
 
+    async def _overview(self, request: web.Request) -> dict[str, object]:
+        limit = number(request, "limit", figures.PAGE, MOST)
+        offset = number(request, "offset", 0)
+        words = request.query.get("filter", "")
+        is_admin = self._gate.is_admin(request)
+        if words and not is_admin:  # or it would tell what the prompts hold
+            raise ProxyError(401, "no_token", "The filter needs the admin token.")
+        if words:
+            return asdict(await filtered(self._store, self._catalogue, words, limit, offset))
+        page = await overview(self._store, limit, offset)
+        if is_admin:
+            return asdict(page)
+        return asdict(page) | {"sessions": [row.public() for row in page.sessions]}
+
+    async def _totals(self, request: web.Request) -> web.Response:
+        await self._catalogue.refresh()
+        return json_response(self._catalogue.totals(request.query.get("by", "day")))
+
     async def _session(self, request: web.Request) -> web.Response:
-        session, branch = request.match_info["session"], request.query.get("branch", "")
-        events, admin = (
+        is_admin = self._gate.is_admin(request)
+        described = await describe(
+            self._services,
+            request.match_info["session"],
+            request.query.get("branch", ""),
             number(request, "events", figures.EVENTS, MOST),
-            self._gate.is_admin(request),
+            number(request, "offset", 0),
+            with_text=is_admin,
         )
-        return json_response(
-            (await describe(self._services, session, branch, events, admin)).flat()
-        )
+        return json_response(described.flat(with_text=is_admin))
 
     async def _view(self, request: web.Request) -> web.Response:
-        async with opened(self._services, request.match_info["session"]) as stored:
-            turn = await stored.current(request.query.get("branch", ""))
-            return json_response({"session": turn.session, "view": list(view_items(turn))})
+        branch = request.query.get("branch", "")
+        id, view = await turns.current_view(self._services, request.match_info["session"], branch)
+        return json_response({"session": id, "view": view})
+
+    async def _turns(self, request: web.Request) -> web.Response:
+        listing = await find_session(self._store, request.match_info["session"])
+        timeline = await timeline_of(self._store, listing.identity)
+        offset = number(request, "offset", 0)
+        reports = timeline.turns[offset : offset + number(request, "limit", figures.PAGE, MOST)]
+        page = [figures.turn_figures(*pair) for pair in enumerate(reports, offset + 1)]
+        count = len(timeline.turns)
+        return json_response({"session": listing.identity.id, "turn_count": count, "turns": page})
+
+    async def _turn(self, request: web.Request) -> web.Response:
+        limit = number(request, "limit", figures.PAGE, MOST)
+        return json_response(await asked_turn(self._services, request, limit))
 
     async def _show(self, request: web.Request) -> web.Response:
-        offset, limit = number(request, "offset", 0), number(request, "limit", figures.PAGE, MOST)
-        session, ref = request.match_info["session"], request.match_info["ref"]
+        offset = number(request, "offset", 0)
+        limit = number(request, "limit", figures.PAGE, MOST)
+        session = request.match_info["session"]
+        ref = request.match_info["ref"]
         return json_response(await originals.show(self._services, session, ref, offset, limit))
 
     async def _search(self, request: web.Request) -> web.Response:
-        query, session = request.query.get("q", ""), request.query.get("session", "")
-        limit = number(request, "limit", originals.HITS, originals.MOST_HITS)
-        return json_response(await originals.search(self._services, query, session, limit))
+        hits = await searching.search(
+            self._services,
+            request.query.get("q", ""),
+            request.query.get("session", ""),
+            number(request, "limit", searching.HITS, searching.MOST_HITS),
+            number(request, "offset", 0, searching.MOST_SKIPPED),
+        )
+        return json_response(hits)
 
     async def _compress(self, request: web.Request) -> web.Response:
         try:
@@ -126,13 +195,15 @@ class Api:
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             message = f'Send JSON with "from", "to" and "summary". {error}.'
             raise ProxyError(400, "bad_body", message) from None
-        session, branch = request.match_info["session"], request.query.get("branch", "")
+        session = request.match_info["session"]
+        branch = request.query.get("branch", "")
         return json_response(
             await changes.compress(self._services, session, branch=branch, **asdict(asked))
         )
 
     async def _fold(self, request: web.Request) -> web.Response:
-        session, branch = request.match_info["session"], request.query.get("branch", "")
+        session = request.match_info["session"]
+        branch = request.query.get("branch", "")
         return json_response(await changes.fold(self._services, session, branch))
 
     async def _delete(self, request: web.Request) -> web.Response:

@@ -1,16 +1,17 @@
 """What sessions used and saved. Nothing here reads a log, so nothing here is conversation text."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
-from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, astuple
 
 from foldline.engines.economics.report import Report, Totals
-from foldline.storage.store import Listing, Store
+from foldline.storage.store import Listing
 
 PAGE = 50
 EVENTS = 50
 BASELINE = "the same client without foldline, compacting at its window"
+UNSHOWN = ("agent", "parent", "recipe", "start")
 
 
 class Figures(Totals, kw_only=True):
@@ -42,20 +43,23 @@ class SessionFigures(Figures, kw_only=True):
     updated: float
 
 
-class Overview(Struct):
-    sessions: list[SessionFigures]  # most recently updated first
-    session_count: int
-    offset: int
-    next_offset: int | None
-    totals: Figures  # of all stored sessions but the replays
-    store_bytes: int
-    baseline_is: str = BASELINE
+class TurnFigures(Report, kw_only=True):
+    """A report as people are shown it. A field that has its default is left out."""
+
+    turn: int  # 0 for a side request or a role call
 
 
-class Activity(Struct):
-    latest: Report | None  # the newest turn
-    events: list[Report]  # the newest with a rewrite, miss, bypass or fault, oldest first
-    baseline_is: str = BASELINE
+def turn_figures(turn: int, report: Report) -> TurnFigures:
+    shown = {name: value for name, value in asdict(report).items() if name not in UNSHOWN}
+    return TurnFigures(**shown, turn=turn)
+
+
+def summed(parts: Iterable[Totals]) -> Totals:
+    return Totals(*map(sum, zip(*map(astuple, parts), strict=True)))
+
+
+def negated(totals: Totals) -> Totals:
+    return Totals(*(-value for value in astuple(totals)))
 
 
 def session_figures(listing: Listing) -> SessionFigures:
@@ -70,22 +74,3 @@ def session_figures(listing: Listing) -> SessionFigures:
         created=identity.created,
         updated=listing.updated,
     )
-
-
-async def overview(store: Store, limit: int = PAGE, offset: int = 0) -> Overview:
-    listings = await store.listings(limit, offset)
-    count, totals = await store.totals()
-    following = offset + len(listings)
-    return Overview(
-        list(map(session_figures, listings)),
-        count,
-        offset,
-        following if listings and following < count else None,
-        Figures.of(totals),
-        await store.size(),
-    )
-
-
-async def activity(store: Store, session: str, events: int = EVENTS) -> Activity:
-    latest = await store.reports(session, 1, spread=True)
-    return Activity(next(iter(latest), None), await store.reports(session, events, notable=True))

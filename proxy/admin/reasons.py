@@ -1,4 +1,4 @@
-"""The short reasons that reports hold, in plain words. A reason not known here is shown as it is."""
+"""The short reasons that reports hold, in plain words. An unknown one is shown as it is."""
 
 from http import HTTPStatus
 
@@ -11,6 +11,8 @@ BYPASS_ADVICE = {
     "compact": "Turn off server-side compaction in the client, since foldline does that job.",
     "cachedContent": "Send the whole conversation in place of `cachedContent`.",
     "server holds": "Have the client send its whole history, or start a new conversation.",
+    "refuses foldline's view": "foldline tries its view again within an hour. If this goes on, "
+    "please report the upstream's error, which the turn's page shows.",
     "fault in foldline": "This is a bug in foldline. Please report it, with the server's log.",
 }
 UNREADABLE_ADVICE = "Check that the client speaks a protocol in docs/protocols.md at this URL."
@@ -19,12 +21,22 @@ MISSES = {
     "expiry": "The pause before this turn was longer than the provider keeps its cache.",
     "engines": "foldline sent the conversation in another form than on the turn before, because "
     "the engines or their settings changed, or because the upstream refused a view.",
+    "unknown": "The turn before was stored by a version of foldline that kept too little to tell.",
     "provider": "The start of the prompt was unchanged, but the provider did not use its cache.",
 }
 REWRITES = {
-    "rent": "Sending the old messages again had come to cost more than replacing them.",
+    "rent reached price": "Sending the old messages again had cost as much as replacing them does.",
+    "cache expired": "The provider's cache had expired, so a rewrite cost nothing extra.",
     "window": "The conversation was close to the model's window.",
-    "cold": "The provider's cache had expired, so a rewrite cost nothing extra.",
+    "oversized message": "A message was too large for the model's window, and was shortened.",
+    "history was revised": "The client changed a message that a digest stood for.",
+    "compress": "The model, or you, replaced a range of messages with a summary.",
+    "rollover": "The model started afresh from its own handoff note.",
+    "compact": "The model asked for its history to be compacted.",
+    "fallback summary": "A fold failed close to the window, so a plain summary was used.",
+    "request too large": "The upstream refused the request for its size in bytes.",
+    "text withdrawn": "The upstream's content filter refused the view, so the digest was left out.",
+    "text restored": "The content filter objected to something else, so the digest was put back.",
 }
 ERROR_ADVICE = {
     400: "The upstream refused the request as it was written.",
@@ -38,6 +50,11 @@ ERROR_ADVICE = {
     502: "The upstream could not be reached, or its reply was broken.",
     504: "The upstream did not answer in time.",
 }
+
+
+def is_error(status: int) -> bool:
+    """A user who interrupts their agent is no error."""
+    return status >= 300 and status != CLIENT_GONE
 
 
 def bypass_advice(reason: str) -> str:

@@ -2,20 +2,20 @@
 
 import re
 from datetime import datetime
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from foldline.engines.continuity.lineage import Generation
 from foldline.engines.economics.report import Report
-from foldline.engines.fold.state import ClaimStatus
+from foldline.proxy.admin import reasons
 from foldline.proxy.admin.figures import Figures
+
+if TYPE_CHECKING:  # `status --line` must not wait for these
+    from foldline.engines.continuity.lineage import Generation
+    from foldline.engines.fold.state import ClaimStatus
+    from foldline.proxy.admin.listing.rows import SessionRow
+    from foldline.proxy.upstream.lessons import Lesson
 
 # What moves a terminal's cursor or reorders a line. Tabs and line ends are left.
 CONTROL = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
-MISSES = {
-    "rewrite": "foldline's rewrite",
-    "expiry": "the cache had expired",
-    "provider": "the provider; the prompt's start was unchanged",
-}
 
 
 class Money(NamedTuple):
@@ -29,11 +29,17 @@ class Money(NamedTuple):
 
 def money(figures: Figures) -> Money:
     """In dollars where the price is known, else in plain input tokens."""
+    caveat = ""
     if figures.saved_dollars is None:
-        cost, baseline, written, caveat = figures.cost, figures.baseline, token_units, ""
+        cost = figures.cost
+        baseline = figures.baseline
+        written = token_units
     else:
-        cost, baseline, written = figures.cost_dollars, figures.baseline_dollars, dollars
-        caveat = f"{figures.unpriced:,} calls with no known price left out" * bool(figures.unpriced)
+        cost = figures.cost_dollars
+        baseline = figures.baseline_dollars
+        written = dollars
+        if figures.unpriced:
+            caveat = f"{figures.unpriced:,} calls with no known price left out"
     saved = baseline - cost
     share = f"{saved / baseline:z.0%}" if baseline else "–"
     return Money(written(saved), share, written(cost), written(baseline), saved < 0, caveat)
@@ -63,23 +69,62 @@ def when(time: float) -> str:
     return f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M}"
 
 
+def price(report: Report, amount: float) -> str:
+    """An amount in plain input tokens, at the price that one request had."""
+    if report.dollars_per_million is None:
+        return token_units(amount)
+    return dollars(amount * report.dollars_per_million / 1e6)
+
+
 def happenings(report: Report) -> list[tuple[str, str]]:
-    """What made a request notable, each with its reason."""
-    found = (
-        ("rewrite", report.rewrite),
-        ("cache miss", MISSES.get(report.miss, report.miss)),
-        ("untouched", report.bypass),
-        ("fault", report.fault),
+    """What made a request notable, each with its reason in plain words."""
+    found = []
+    if report.status >= 300:
+        what = "error" if reasons.is_error(report.status) else "interrupted"
+        found.append((what, reasons.explain_status(report.status)))
+    if report.rewrite:
+        found.append(("rewrite", reasons.explain_rewrite(report.rewrite)))
+    if report.miss:
+        cost = f" It cost {price(report, report.miss_cost)} more." if report.miss_cost else ""
+        found.append(("cache miss", reasons.explain_miss(report.miss) + cost))
+    if report.bypass:
+        found.append(("untouched", f"{report.bypass}. {reasons.bypass_advice(report.bypass)}"))
+    if report.fault:
+        found.append(("fault", report.fault))
+    return found
+
+
+def troubles(row: "SessionRow") -> list[str]:
+    """What keeps a session from working, or from saving anything."""
+    found = [reasons.passed_through(count, reason) for reason, count in row.bypasses.items()]
+    if row.errors:
+        requests = row.turns + row.side_requests
+        failed = f"{row.errors:,} of {counted(requests, 'request')} failed."
+        if reasons.is_error(row.status):
+            failed += f" The latest got {reasons.explain_status(row.status)}"
+        found.insert(0, failed)
+    return found
+
+
+def learned(lesson: "Lesson") -> str:
+    value = f" of {lesson.value:,} tokens" if lesson.topic.endswith("window") else ""
+    value = value if lesson.value > 1 else ""
+    return (
+        f"{lesson.model}: {lesson.topic}{value}, for one {lesson.scope} until "
+        f"{when(lesson.lapses)}. Evidence: {lesson.evidence}"
     )
-    return [(what, why) for what, why in found if why]
 
 
-def claim_marks(claim: ClaimStatus) -> list[str]:
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def claim_marks(claim: "ClaimStatus") -> list[str]:
     stale = f"stale since {claim.stale_since}" if claim.stale_since else ""
     return list(filter(None, (claim.verdict, stale, "retracted" * claim.retracted)))
 
 
-def origin(generation: Generation) -> str:
+def origin(generation: "Generation") -> str:
     rollover = generation.rollover
     if rollover is None:
         return "the session's start"

@@ -30,7 +30,7 @@ Upstream = Annotated[
 ]
 Engines = Annotated[
     str | None,
-    Option(metavar="A,B", help="Of digest, fold, acp (the defaults) and continuity; or none."),
+    Option(metavar="A,B", help="digest, fold, acp (the defaults), continuity, plug-ins; or none."),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Session = Annotated[str, Argument(help="Its id, the start of its id, or the agent's name for it.")]
@@ -115,9 +115,24 @@ def run(
     raise typer.Exit(run(settings, command, upstream is not None))
 
 
-@app.command(epilog=examples("status", "status --limit 200 --json", "status my-task"))
+@app.command(
+    epilog=examples(
+        "status",
+        "status --filter 'codex shop'",
+        "status --by day",
+        "status my-task",
+        "status --line",
+    )
+)
 def status(
     session: Annotated[str | None, Argument(help="Describe this session in full.")] = None,
+    line: Annotated[bool, Option("--line", help="Print one line, for a status bar.")] = False,
+    filter: Annotated[
+        str, Option(metavar="WORDS", help="By prompt, folder, agent, model, day or id.")
+    ] = "",
+    by: Annotated[
+        Literal["day", "model", "agent", "credential"] | None, Option(help="Print totals.")
+    ] = None,
     limit: Limit = 20,
     offset: Offset = 0,
     branch: Branch = "",
@@ -126,57 +141,98 @@ def status(
     config: Config = None,
 ) -> None:
     """List sessions with what they saved, or describe one."""
+    from foldline.proxy.cli.printing import emit, say
+
+    if sum(map(bool, (session or line, filter, by))) > 1 or (line and json):
+        raise typer.BadParameter("--filter and --by each stand alone, and --line takes no --json.")
+    if line:
+        from foldline.proxy.cli.line import status_line
+
+        return say(status_line(session, db, config))
+
     from foldline.proxy.cli import status
-    from foldline.proxy.cli.printing import emit
     from foldline.proxy.cli.store import existing, with_services, with_store
 
     settings = existing(config, db)
+    if by:
+        return emit(with_store(settings, status.totals, by), json, status.print_totals)
     if session is None:
-        from foldline.proxy.admin.figures import overview
+        page = with_store(settings, status.sessions, filter, limit, offset)
+        return emit(page, json, status.print_overview)
 
-        emit(with_store(settings, overview, limit, offset), json, status.print_overview)
-    else:
-        from foldline.proxy.admin.log.inspection import describe
+    from foldline.proxy.admin.log.inspection import describe
 
-        described = with_services(settings, describe, session, branch, limit)
-        emit(described.flat(), json, lambda _: status.print_session(described))
+    described = with_services(settings, describe, session, branch, limit, offset)
+    return emit(described.flat(), json, lambda _: status.print_session(described))
 
 
-@app.command(epilog=examples("show my-task m00012", "show my-task m12.2", "show my-task b3"))
+@app.command(
+    epilog=examples(
+        "show my-task m00012",
+        "show my-task b3",
+        "show my-task --turn 40",
+        "show my-task --turn 40 --find 'use tabs'",
+        "show my-task --turn 40 --raw > request.json",
+    )
+)
 def show(
     session: Session,
-    ref: Annotated[str, Argument(help="A message (m00012), its part (m00012.2) or a block (b3).")],
+    ref: Annotated[
+        str | None, Argument(help="A message (m00012), its part (m00012.2) or a block (b3).")
+    ] = None,
+    turn: Annotated[
+        int | None, Option(min=1, metavar="N", help="Show what the model got on this turn.")
+    ] = None,
+    round: Annotated[
+        int | None, Option(min=1, metavar="N", help="Of that turn's requests. Default: the last.")
+    ] = None,
+    find: Annotated[str, Option(metavar="WORDS", help="Say whether these were in view.")] = "",
+    raw: Annotated[bool, Option("--raw", help="Print only the turn's exact request.")] = False,
     limit: Limit = 50,
     offset: Offset = 0,
     json: Json = False,
     db: Db = None,
     config: Config = None,
 ) -> None:
-    """Print a message, or a block and what it stands for."""
-    from foldline.proxy.admin.log.originals import show
+    """Print a message, a block and what it stands for, or a turn."""
+    if (ref is None) == (turn is None):
+        raise typer.BadParameter("Give either a ref or --turn N.")
+    if turn is None and (round or find or raw):
+        raise typer.BadParameter("--round, --find and --raw need --turn N.")
+
+    from foldline.proxy.admin.log import originals, turns
     from foldline.proxy.cli.printing import emit
     from foldline.proxy.cli.store import existing, with_services
-    from foldline.proxy.cli.text import print_shown
+    from foldline.proxy.cli.text import print_request, print_shown, print_turn
 
-    emit(with_services(existing(config, db), show, session, ref, offset, limit), json, print_shown)
+    settings = existing(config, db)
+    if turn is None:
+        shown = with_services(settings, originals.show, session, ref, offset, limit)
+        emit(shown, json, print_shown)
+    elif raw:
+        print_request(with_services(settings, turns.sent_round, session, turn, round or 0))
+    else:
+        asked = (session, turn, round or 0, find, offset, limit)
+        emit(with_services(settings, turns.show_turn, *asked), json, print_turn)
 
 
 @app.command(epilog=examples("search connection refused", "search parse_args --session my-task"))
 def search(
-    query: Annotated[list[str], Argument(help="Words, names or paths.")],
+    query: Annotated[list[str], Argument(help="Words, names, paths or an id.")],
     session: Annotated[str, Option(metavar="ID", help="Search only this session.")] = "",
     limit: Limit = 20,
+    offset: Offset = 0,
     json: Json = False,
     db: Db = None,
     config: Config = None,
 ) -> None:
     """Search every stored message and summary."""
-    from foldline.proxy.admin.log.originals import search
+    from foldline.proxy.admin.log.searching import search
     from foldline.proxy.cli.printing import emit
     from foldline.proxy.cli.store import existing, with_services
     from foldline.proxy.cli.text import print_hits
 
-    found = with_services(existing(config, db), search, " ".join(query), session, limit)
+    found = with_services(existing(config, db), search, " ".join(query), session, limit, offset)
     emit(found, json, print_hits)
 
 

@@ -14,14 +14,10 @@ class Commands(TyperGroup):
             raise  # under `| head`, Typer leaves quietly
         except Exception as error:
             # Imported only now, so that `--help` does not wait for them.
+            from foldline.engines.core.errors import FoldlineError
             from foldline.proxy.cli.printing import say
-            from foldline.proxy.config import ConfigError
-            from foldline.proxy.errors import ProxyError
-            from foldline.storage.store import StoreError
 
-            if not isinstance(
-                error, ConfigError | ProxyError | StoreError | OSError | UnicodeError
-            ):
+            if not isinstance(error, FoldlineError | OSError | UnicodeError):
                 raise
             say(f"foldline: {error}", err=True)
             raise typer.Exit(1) from None

@@ -3,14 +3,13 @@
 import asyncio
 import gc
 import logging
-import os
 import signal
 import sys
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from foldline.proxy.admin.gate import dashboard_link
-from foldline.proxy.config import ConfigError, Settings
+from foldline.proxy.admin.gate import base_urls, dashboard_link
+from foldline.proxy.config import Settings
 from foldline.proxy.http.server import serving
 from foldline.proxy.services import Services
 
@@ -32,14 +31,7 @@ def serve(settings: Settings) -> None:
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     # By default, a request waits 5 ms at each system call while the store's thread indexes.
     sys.setswitchinterval(0.0002)
-    try:
-        run_loop(_serve(settings))
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-        raise ConfigError(
-            f"Cannot listen on {settings.host}, port {settings.port}: {cause}. "
-            "Choose another --port or --host."
-        ) from None
+    run_loop(_serve(settings))
 
 
 async def _serve(settings: Settings) -> None:
@@ -55,11 +47,6 @@ async def _serve(settings: Settings) -> None:
 
 
 def _greeting(services: Services) -> str:
-    routes = services.routes
-    targets = {"": routes.default} if routes.default else {}
-    targets |= {f"/{name}": url for name, url in routes.named.items()}
     lines = ["foldline is ready. Set the agent's base URL to:"]
-    for path, url in targets.items():
-        base = services.url + path + ("" if "anthropic" in url else "/v1")
-        lines.append(f"  {base:<40} for {url.partition('?')[0]}")
+    lines += (f"  {base:<40} for {upstream}" for base, upstream in base_urls(services).items())
     return "\n".join([*lines, f"Dashboard: {dashboard_link(services.url, services)}"])

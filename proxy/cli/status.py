@@ -4,12 +4,38 @@ from typing import TYPE_CHECKING, Any
 
 from foldline.engines.continuity.status import ContinuityStatus
 from foldline.engines.fold.state import FoldStatus
-from foldline.proxy.admin.figures import BASELINE, Figures, Overview
-from foldline.proxy.admin.wording import claim_marks, happenings, money, origin, short, size, when
+from foldline.engines.reduction.summary import excerpt
+from foldline.proxy.admin.figures import BASELINE, Figures
+from foldline.proxy.admin.listing.catalogue import Catalogue, Groups, filtered
+from foldline.proxy.admin.listing.rows import Overview, SessionRow, overview
+from foldline.proxy.admin.wording import (
+    claim_marks,
+    happenings,
+    learned,
+    money,
+    origin,
+    short,
+    size,
+    troubles,
+    when,
+)
 from foldline.proxy.cli.printing import heading, say, table
+from foldline.storage.store import Store
 
 if TYPE_CHECKING:
     from foldline.proxy.admin.log.inspection import Description
+
+
+async def sessions(store: Store, words: str, limit: int, offset: int) -> Overview:
+    if words:
+        return await filtered(store, Catalogue(store), words, limit, offset)
+    return await overview(store, limit, offset)
+
+
+async def totals(store: Store, by: str) -> Groups:
+    catalogue = Catalogue(store)
+    await catalogue.refresh()
+    return catalogue.totals(by)
 
 
 def saving(figures: Figures) -> str:
@@ -30,23 +56,50 @@ def explain_baseline(*shown: Figures) -> None:
 def print_overview(overview: Overview) -> None:
     rows = []
     for session in overview.sessions:
-        sums, id = money(session), session.id + " (replay)" * session.replay
-        counts = (f"{session.turns:,}", f"{session.cache_hit:.0%}")
-        rows.append((when(session.updated), *counts, sums.baseline, sums.saved, session.model, id))
+        sums = money(session)
+        counts = (f"{session.turns:,}", f"{session.cache_hit:.0%}", sums.baseline, sums.saved)
+        rows.append((when(session.updated), *counts, session.model, session.id, _about(session)))
     if rows:
-        table(("Updated", ">Turns", ">Cached", ">Baseline", ">Saved", "Model", "Session"), rows)
+        figures = (">Turns", ">Cached", ">Baseline", ">Saved")
+        table(("Updated", *figures, "Model", "Session", "About"), rows)
+    say()
+    for session in overview.sessions:
+        for trouble in troubles(session):
+            say(f"{session.id}: {trouble}")
     more = f" For the next: --offset {overview.next_offset}." if overview.next_offset else ""
-    say(f"\nSessions: {overview.session_count:,}, in {size(overview.store_bytes)}.{more}")
+    say(f"Sessions: {overview.session_count:,}, in {size(overview.store_bytes)}.{more}")
     if overview.totals.turns:
         say(f"{saving(overview.totals)} Replays are not counted.")
+    elif overview.replay_totals:
+        say(f"{saving(overview.replay_totals)} That is an estimate, from replays.")
     if rows:
         explain_baseline(*overview.sessions)
 
 
+def _about(session: SessionRow) -> str:
+    kind = "replay" if session.replay else "sub-agent" if session.parent else ""
+    facts = ", ".join(filter(None, (kind, session.agent, session.folder)))
+    prompt = excerpt(session.prompt)
+    return f"{prompt} ({facts})" if facts else prompt
+
+
+def print_totals(totals: Groups) -> None:
+    rows = []
+    for group in totals.groups:
+        sums = money(group)
+        counts = (f"{group.turns:,}", short(group.input_tokens), f"{group.cache_hit:.0%}")
+        rows.append((*counts, sums.cost, sums.saved, sums.share, group.name or "unknown"))
+    table((">Turns", ">Input", ">Cached", ">Cost", ">Saved", ">", totals.by.capitalize()), rows)
+    explain_baseline(*totals.groups)
+
+
 def print_session(described: "Description") -> None:
     session, activity, inspection = described
-    say(session.id + " (replay)" * session.replay, bold=True)
+    say(session.id, bold=True)
+    say(_about(session))
     say(f"{session.model} over {session.protocol}, updated {when(session.updated)}")
+    for line in (*troubles(session), *map(learned, activity.learned)):
+        say(line)
     say(
         f"{session.turns:,} turns, {session.rewrites:,} rewrites, {session.misses:,} cache misses, "
         f"{session.role_calls:,} role calls, {session.faults:,} faults"
@@ -59,8 +112,13 @@ def print_session(described: "Description") -> None:
         say(f"Latest turn: history {latest.history_tokens:,} tokens, view {latest.view_tokens:,}")
     say(saving(session))
     explain_baseline(session)
-    events = [(when(r.time), *event) for r in activity.events for event in happenings(r)]
-    _section("Latest rewrites, misses and faults", ("Time", "What", "Why"), events)
+    events = [
+        (event.turn or event.role or event.kind, when(event.time), what, why)
+        for event in activity.events
+        for what, why in happenings(event)
+    ]
+    title = f"Errors, misses and rewrites ({len(activity.events):,} of {activity.event_count:,})"
+    _section(title, (">Turn", "Time", "What", "Why"), events)
     if inspection is None:
         return
     blocks = [
@@ -78,10 +136,16 @@ def print_session(described: "Description") -> None:
     columns = ("Ref", "Kind", "Span", ">Replaced", ">Tokens", "In view", "Topic")
     _section(f"Blocks ({inspection.block_count:,})", columns, blocks)
     branches = [
-        (b.tip, f"{b.messages:,}", when(b.time), "shown here" if b.shown else b.leaves_after)
+        (
+            b.tip,
+            f"{b.messages:,}",
+            when(b.time),
+            "shown here" if b.shown else b.leaves_after,
+            b.opening,
+        )
         for b in inspection.branches
     ]
-    columns_ = ("Tip", ">Messages", "Updated", "Leaves after")
+    columns_ = ("Tip", ">Messages", "Updated", "Leaves after", "Opening")
     _section(f"Branches ({inspection.branch_count:,})", columns_, branches)
     _print_folds(inspection.fold)
     _print_generations(inspection.continuity)
@@ -102,6 +166,8 @@ def _print_folds(fold: FoldStatus) -> None:
                 value = f" = {claim.value}" if claim.value else ""
                 marks = ", ".join(claim_marks(claim))
                 say(f"    - {claim.proposition}{value} [{marks}] {' '.join(claim.refs)}")
+    dropped = [(a.attempt, d.subject, d.text, d.reason) for a in fold.attempts for d in a.dropped]
+    _section("Dropped claims", (">Attempt", "Subject", "Claim", "Reason"), dropped)
     attempts = [
         (a.attempt, when(a.time), a.outcome, short(a.cost), f"b{a.block}" * bool(a.block), a.reason)
         for a in fold.attempts

@@ -10,7 +10,8 @@ import typer
 
 from foldline.proxy.admin.lookup import find_session
 from foldline.proxy.config import ConfigError, Settings, load
-from foldline.storage.opening import open_store
+from foldline.storage.opening import database_at, open_store
+from foldline.storage.sql.database import Script
 
 T = TypeVar("T")
 
@@ -33,6 +34,18 @@ def with_store(settings: Settings, operation: Callable[..., Awaitable[T]], *give
             return await operation(store, *given)
         finally:
             await store.close()
+
+    return asyncio.run(run())
+
+
+def read_script(location: str, script: Script[T]) -> T:
+    async def run() -> T:
+        database = database_at(location, {})
+        try:
+            await database.start()
+            return await database.read(script)
+        finally:
+            await database.close()
 
     return asyncio.run(run())
 

@@ -1,11 +1,15 @@
 """The output of `show`, `search`, `export` and the commands that change a session."""
 
 import sys
+from collections.abc import Sequence
 
 from foldline.proxy.admin.log.changes import Changed
 from foldline.proxy.admin.log.export import export
-from foldline.proxy.admin.log.originals import Hits, Shown
-from foldline.proxy.admin.wording import when
+from foldline.proxy.admin.log.originals import Original, Shown
+from foldline.proxy.admin.log.searching import Hits
+from foldline.proxy.admin.log.sent import Sent
+from foldline.proxy.admin.log.turns import Sighting, TurnShown
+from foldline.proxy.admin.wording import counted, happenings, price, when
 from foldline.proxy.cli.printing import heading, say, table
 from foldline.proxy.services import Services
 
@@ -15,22 +19,98 @@ def print_shown(shown: Shown) -> None:
     for part in shown.parts:
         if len(shown.parts) > 1 or part.name or not part.text:
             heading(f"{part.ref}  {part.kind} {part.name}".strip())
-        say(part.text)
+        for name, value in part.arguments.items():
+            say(f"{name}:\n{value}" if "\n" in value else f"{name}: {value}")
+        if not part.arguments:
+            say(part.text)
     if shown.children:
         say(f"It took in {', '.join(shown.children)}.")
     if shown.original_count:
         heading(f"It stands for {shown.original_count:,} messages")
-        rows = ((o.ref, o.role, f"{o.tokens:,}", o.preview) for o in shown.originals)
-        table((">Ref", "Role", ">Tokens", "Opening"), rows)
-        if len(shown.originals) < shown.original_count:
-            say("For the others, use --offset or --limit.")
+        _print_originals(shown.originals, shown.original_count)
+    neighbours = {"Previous": shown.previous, "Next": shown.next, "Turn": shown.turn}
+    if any(neighbours.values()):
+        say("\n" + "  ".join(f"{what}: {it}" for what, it in neighbours.items() if it), dim=True)
+
+
+def _print_originals(page: Sequence[Original], count: int) -> None:
+    rows = ((each.ref, each.role, f"{each.tokens:,}", each.preview) for each in page)
+    table((">Ref", "Role", ">Tokens", "Opening"), rows)
+    if len(page) < count:
+        say("For the others, use --offset or --limit.")
+
+
+def print_turn(turn: TurnShown) -> None:
+    if turn.search:
+        return _print_sighting(turn.search)
+    report = turn.figures
+    say(
+        f"Turn {report.turn:,} of {turn.turn_count:,}  {when(report.time)}  {turn.session}",
+        bold=True,
+    )
+    say(
+        f"Status {report.status} from {report.model}. Cost {price(report, report.cost)}. "
+        f"View {report.view_tokens:,} tokens, of a history of {report.history_tokens:,}. "
+        f"{report.cached_tokens:,} of {report.input_tokens:,} input tokens were cached."
+    )
+    for what, why in happenings(report):
+        say(f"{what.capitalize()}: {why}")
+    for number, round in enumerate(turn.rounds, 1):
+        if len(turn.rounds) > 1 or round.error:
+            shown = " (shown)" if number == turn.round else ""
+            used = f"{round.input_tokens:,} in, {round.cached_tokens:,} cached"
+            say(f"Round {number}{shown}: {round.status}, {used}. {round.error}".strip())
+    for caveat in turn.caveats:
+        say(caveat)
+    if turn.tools:
+        say(f"Tools: {', '.join(turn.tools)}")
+    for item in (*turn.system, *turn.view):
+        heading("  ".join(filter(None, (item.ref, item.kind, item.sent))))
+        say(item.text)
+    for item in turn.reply:
+        heading(f"{item.ref}  the reply")
+        say(item.text)
+    heading(f"The model did not see {counted(turn.unseen_count, 'message')} that the client sent")
+    if turn.unseen_count:
+        _print_originals(turn.unseen, turn.unseen_count)
+    if turn.request is not None:
+        say("\nFor the request's exact bytes, add --raw.", dim=True)
+    return None
+
+
+def _print_sighting(sighting: Sighting) -> None:
+    say(f"In view, in {', '.join(sighting.seen_in)}." if sighting.in_view else "Not in view.")
+    if sighting.unseen_in:
+        refs = ", ".join(sighting.unseen_in)
+        say(f"The client sent these words in {refs}, which the model did not get whole.")
+
+
+def print_request(sent: Sent) -> None:
+    """Byte for byte, unless a terminal would obey some of them."""
+    body = sent.body()
+    for caveat in sent.caveats:
+        say(f"foldline: {caveat}", err=True)
+    if sys.stdout.isatty():
+        say(body.decode(errors="replace"))
+    else:
+        sys.stdout.buffer.write(body)
+        sys.stdout.buffer.flush()
 
 
 def print_hits(found: Hits) -> None:
-    for hit in found.hits:
-        say(f"{hit.session} {hit.ref}  {hit.kind}  {when(hit.time)}", bold=True)
-        say(f"  {hit.preview}")
-    if not found.hits:
+    for row in found.named:
+        say(f"{row.id}  has this id  {row.prompt}", bold=True)
+    for row in found.sessions if found.hits else ():
+        say(f"{row.id}  {row.prompt}", bold=True)
+        for hit in found.hits:
+            if hit.session == row.id:
+                loose = "  (loose match)" if hit.loose else ""
+                say(f"  {hit.ref}  {hit.kind}  {when(hit.time)}{loose}\n    {hit.preview}")
+        if row.id in found.more_in:
+            say(f"  For more in this session: --session {row.id}", dim=True)
+    if found.next_offset:
+        say(f"For more: --offset {found.next_offset}")
+    if not found.hits and not found.named:
         say("Nothing matches.")
 
 

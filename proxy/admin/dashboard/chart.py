@@ -1,50 +1,59 @@
 """History size against view size per turn, in percent of the plot from its top left."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from foldline.engines.economics.report import Report
+from foldline.proxy.admin.log.timeline import Event
 
 POINTS = 120
 MARKS = 300
 
 
+class Point(NamedTuple):
+    x: float
+    turn: int
+    report: Report
+
+
 class Chart(NamedTuple):
     history: str  # SVG points
     view: str
-    marks: dict[str, str]  # for each reason, an SVG path with a dot at each rewrite
-    marked: int
+    points: list[Point]  # the turns that are drawn, each of which is a link
+    width: float  # between two of those
+    rewrites: list[Point]  # the latest
     levels: list[tuple[float, float]]  # y, and the tokens that it stands for
-    turns: int
 
 
-def chart(spread: Sequence[Report], notable: Sequence[Report], turns: int) -> Chart | None:
-    """`spread` is turns at even steps. A rewrite between two of them is placed by its time."""
-    width = 100 / max(len(spread) - 1, 1)
-    # A failed request has no view to draw.
-    points = [(at * width, report) for at, report in enumerate(spread) if report.view_tokens]
-    if len(points) < 2:
+def chart(turns: Sequence[Report], events: Sequence[Event]) -> Chart | None:
+    """A long session is sampled at even steps."""
+    count = min(len(turns), POINTS)
+    if count < 2:
         return None
-    times = [report.time for report in spread]
-    dots: dict[str, list[str]] = {}
-    for report in notable:
-        if report.rewrite and report.view_tokens:
-            at = min(bisect_left(times, report.time), len(times) - 1)
-            gap = times[at] - times[at - 1] if at else 0
-            early = min(max((times[at] - report.time) / gap, 0), 1) if gap > 0 else 0
-            dots.setdefault(report.rewrite, []).append(f"M{(at - early) * width:.2f} 100h0")
-    highest = max(max(report.history_tokens, report.view_tokens) for _, report in points)
+
+    def point(turn: int) -> Point:
+        return Point(round(100 * (turn - 1) / (len(turns) - 1), 2), turn, turns[turn - 1])
+
+    points = [point(1 + step * (len(turns) - 1) // (count - 1)) for step in range(count)]
+    answered = [(x, report) for x, _, report in points if report.view_tokens]
+    if len(answered) < 2:
+        return None
+    rewritten = [turn for turn, report in events if turn and report.rewrite]
+    highest = max(max(report.history_tokens, report.view_tokens) for _, report in answered)
     step = _round_step(highest / 4)
     top = step * math.ceil(highest / step)
+
+    def height(tokens: int) -> float:
+        return round(100 - 100 * tokens / top, 2)
+
     return Chart(
-        " ".join(f"{x:.2f},{100 - 100 * r.history_tokens / top:.2f}" for x, r in points),
-        " ".join(f"{x:.2f},{100 - 100 * r.view_tokens / top:.2f}" for x, r in points),
-        {reason: "".join(path) for reason, path in dots.items()},
-        sum(map(len, dots.values())),
-        [(round(100 - 100 * tokens / top, 2), tokens) for tokens in range(0, top + 1, step)],
-        turns,
+        history=" ".join(f"{x},{height(report.history_tokens)}" for x, report in answered),
+        view=" ".join(f"{x},{height(report.view_tokens)}" for x, report in answered),
+        points=points,
+        width=round(100 / (count - 1), 2),
+        rewrites=[point(turn) for turn in rewritten[-MARKS:]],
+        levels=[(height(tokens), tokens) for tokens in range(0, top + 1, step)],
     )
 
 

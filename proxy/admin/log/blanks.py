@@ -18,18 +18,23 @@ def blank_branch(session: Session, tip: int) -> Branch:
     """The caller may fill in its messages."""
     log = session.log
     epoch, length, known = _last.get(session, (-1, 0, Branch()))
-    later = log.records[length:] if epoch == session.epoch else []
-    revised = (log.entries[r.entry].position for r in later if isinstance(r, Revision))
-    valid = min(revised, default=len(known)) if epoch == session.epoch else 0
+    valid = 0  # how many of the known entries still have the sizes that were noted
+    if epoch == session.epoch:
+        revisions = (record for record in log.records[length:] if isinstance(record, Revision))
+        positions = (log.entries[revision.entry].position for revision in revisions)
+        valid = min([len(known), *positions])
     new = []
     while tip and not (log.entries[tip].position < valid and known.holds(log.entries[tip])):
         new.append(log.entries[tip])
         tip = new[-1].parent
     same = log.entries[tip].position + 1 if tip else 0
-    entries, blanks, totals = known.entries[:same], known.messages[:same], known.totals[: same + 1]
+    entries = known.entries[:same]
+    blanks = known.messages[:same]
+    totals = known.totals[: same + 1]
     for entry in reversed(new):
         entries.append(entry)
         blanks.append(BLANKS[entry.role])
         totals.append(totals[-1] + log.version(entry).tokens)
-    _last[session] = (session.epoch, len(log.records), Branch(entries, blanks, totals))
+    if new:  # otherwise the known branch is the longer one, and the more useful
+        _last[session] = (session.epoch, len(log.records), Branch(entries, blanks, totals))
     return Branch(entries, blanks[:], totals)

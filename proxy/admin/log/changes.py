@@ -13,7 +13,6 @@ from foldline.proxy.admin.log.stored import opened
 from foldline.proxy.admin.lookup import find_session
 from foldline.proxy.errors import ProxyError
 from foldline.proxy.services import Services
-from foldline.proxy.sessions.session import RACES
 from foldline.storage.store import Conflict
 
 
@@ -56,21 +55,15 @@ async def _commit(
 ) -> Changed:
     async with opened(services, wanted, branch, lambda _: whole) as stored:
         session = stored.session
-        for _ in range(RACES):
-            turn = await stored.turn(stored.tip(branch), whole=whole)
-            length = len(turn.log.records)
-            try:
-                result = change(turn)
-                await session.save(turn.now)
-            except Conflict:
-                session.rewind(length)
-                await session.sync()
-                stored.listing = await find_session(services.store, session.id)
-            except Exception as error:
-                session.rewind(length)
-                if isinstance(error, ToolError):
-                    raise ProxyError(422, "refused", f"Nothing has changed: {error}") from None
-                raise
-            else:
-                return Changed(session.id, result)
-    raise ProxyError(409, "busy", "The session keeps changing. Try again once its agent pauses.")
+
+        async def attempt() -> str:
+            stored.listing = await find_session(services.store, session.id)
+            return change(await stored.turn(stored.tip(branch), whole=whole))
+
+        try:
+            return Changed(session.id, await session.commit(attempt, services.clock()))
+        except ToolError as error:
+            raise ProxyError(422, "refused", f"Nothing has changed: {error}") from None
+        except Conflict:
+            message = "The session keeps changing. Try again once its agent pauses."
+            raise ProxyError(409, "busy", message) from None

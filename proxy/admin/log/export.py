@@ -18,7 +18,7 @@ from foldline.engines.core.records import (
 )
 from foldline.engines.core.refs import Ref
 from foldline.proxy.admin.figures import session_figures
-from foldline.proxy.admin.log.inspection import view_items
+from foldline.proxy.admin.log.items import view_items
 from foldline.proxy.admin.log.stored import BATCH, opened
 from foldline.proxy.admin.wording import visible
 from foldline.proxy.errors import ProxyError
@@ -55,7 +55,7 @@ async def _markdown(services: Services, wanted: str, branch: str) -> AsyncIterat
 
 async def _jsonl(services: Services, wanted: str) -> AsyncIterator[bytes]:
     async with opened(services, wanted) as stored:
-        records, totals = stored.session.log.records[:], stored.listing.totals
+        records = stored.session.log.records[:]
     yield _lines([{"type": "session", **asdict(session_figures(stored.listing))}])
     for start in range(0, len(records), BATCH):
         batch = records[start : start + BATCH]
@@ -63,8 +63,7 @@ async def _jsonl(services: Services, wanted: str) -> AsyncIterator[bytes]:
         messages = await stored.messages(contents)
         raws = {content: message.raw for content, message in zip(contents, messages, strict=True)}
         yield _lines([_spelled(record, raws) for record in batch])
-    count = totals.turns + totals.side_requests + totals.role_calls
-    reports = await services.store.reports(stored.session.id, count)
+    reports = await services.store.reports_from(stored.session.id, 0)
     yield _lines([{"type": "report", **asdict(report)} for report in reports])
 
 

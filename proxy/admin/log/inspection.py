@@ -1,6 +1,5 @@
-"""What a session's log holds: its view, blocks, branches, carriers and generations."""
+"""What a session's log holds: its blocks, branches, carriers and generations."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -9,29 +8,21 @@ from msgspec.structs import asdict
 from foldline.engines.continuity.lineage import MARK
 from foldline.engines.continuity.status import ContinuityStatus, continuity_status
 from foldline.engines.core.log import Log
-from foldline.engines.core.message import Message, count_tokens
+from foldline.engines.core.message import count_tokens
 from foldline.engines.core.records import Block
 from foldline.engines.core.refs import Ref
 from foldline.engines.core.turn import Turn
 from foldline.engines.fold.state import FoldStatus, fold_status
 from foldline.engines.reduction.summary import excerpt
-from foldline.proxy.admin.figures import PAGE, Activity, SessionFigures, activity, session_figures
+from foldline.proxy.admin.figures import BASELINE, PAGE, TurnFigures, turn_figures
+from foldline.proxy.admin.listing.opening import first_prompt
+from foldline.proxy.admin.listing.rows import SessionRow, session_rows
 from foldline.proxy.admin.log.stored import Stored, opened
+from foldline.proxy.admin.log.timeline import timeline_of
 from foldline.proxy.admin.lookup import find_session
 from foldline.proxy.services import Services
-
-PREVIEW = 160
-
-
-class Item(Struct, frozen=True):
-    """One message of a view. `sent` says how it got there, unless the client sent it so."""
-
-    ref: str  # of the original; empty if only the upstream has seen it
-    kind: str  # a message's role, or a block's kind
-    tokens: int
-    preview: str
-    text: str
-    sent: str = ""
+from foldline.proxy.upstream.lessons import Lesson
+from foldline.storage.store import Identity
 
 
 class BlockLine(Struct, frozen=True):
@@ -52,6 +43,7 @@ class BranchLine(Struct, frozen=True):
     time: float
     shown: bool  # it is the branch that the rest describes
     leaves_after: str  # the last ref that it shares with that branch, if any
+    opening: str  # of its first message of its own
 
 
 class Inspection(Struct, frozen=True):
@@ -65,25 +57,52 @@ class Inspection(Struct, frozen=True):
     continuity: ContinuityStatus
 
 
+class Activity(Struct):
+    latest: TurnFigures | None  # the newest turn
+    events: list[TurnFigures]  # with an error, rewrite, miss, bypass or fault; oldest first
+    event_count: int
+    learned: list[Lesson]
+    baseline_is: str = BASELINE
+
+
 class Description(NamedTuple):
-    figures: SessionFigures
+    figures: SessionRow
     activity: Activity
     inspection: Inspection | None
 
-    def flat(self) -> dict[str, object]:
-        return {name: value for part in self if part for name, value in asdict(part).items()}
+    def flat(self, with_text: bool = True) -> dict[str, object]:
+        figures = asdict(self.figures) if with_text else self.figures.public()
+        return (
+            figures | asdict(self.activity) | (asdict(self.inspection) if self.inspection else {})
+        )
 
 
 async def describe(
-    services: Services, wanted: str, branch: str, events: int, with_text: bool = True
+    services: Services,
+    wanted: str,
+    branch: str,
+    events: int,
+    offset: int = 0,
+    with_text: bool = True,
 ) -> Description:
-    listing, inspection = await find_session(services.store, wanted), None
-    id = listing.identity.id
+    """`events` and `offset` page the events, from the newest back."""
+    listing = await find_session(services.store, wanted)
+    inspection = None
     if with_text and listing.tip:
-        async with opened(services, id, branch, has_checkpoints) as stored:
+        async with opened(services, listing.identity.id, branch, has_checkpoints) as stored:
             inspection = await _inspect(stored, await stored.current(branch))
-    happened = await activity(services.store, id, events)
-    return Description(session_figures(listing), happened, inspection)
+    timeline = await timeline_of(services.store, listing.identity)
+    latest = turn_figures(len(timeline.turns), timeline.turns[-1]) if timeline.turns else None
+    stop = max(len(timeline.events) - offset, 0)
+    page = [turn_figures(*event) for event in timeline.events[max(stop - events, 0) : stop]]
+    lessons = lessons_for(services, listing.identity)
+    [row] = await session_rows(services.store, [listing])
+    return Description(row, Activity(latest, page, len(timeline.events), lessons), inspection)
+
+
+def lessons_for(services: Services, identity: Identity) -> list[Lesson]:
+    lessons = services.lessons.in_force()
+    return [lesson for lesson in lessons if lesson.holder in (identity.id, identity.owner)]
 
 
 async def _inspect(stored: Stored, turn: Turn) -> Inspection:
@@ -91,7 +110,7 @@ async def _inspect(stored: Stored, turn: Turn) -> Inspection:
         turn.branch.ref(-1),
         len(turn.branch),
         *blocks(turn),
-        *branches(turn),
+        *await branches(stored, turn),
         fold_status(turn),
         await continuity(stored, turn),
     )
@@ -105,30 +124,6 @@ async def continuity(stored: Stored, turn: Turn) -> ContinuityStatus:
     if has_checkpoints(turn.log):  # a checkpoint is measured under the plan of its own time
         turn = await stored.turn(turn.branch.tip.number, whole=True)
     return continuity_status(turn, stored.services.settings.continuity)
-
-
-def item(ref: str, message: Message, sent: str = "") -> Item:
-    text = message.text
-    return Item(ref, message.role, message.tokens, excerpt(text, PREVIEW), text, sent)
-
-
-def view_items(turn: Turn) -> Iterator[Item]:
-    log, branch, view = turn.log, turn.branch, turn.view
-    covers = {cover.start: log.blocks[cover.block] for cover in view.covers}
-    for position, message in zip(view.positions, view.messages, strict=True):
-        original, block = branch.messages[position], covers.get(position)
-        if block and message.own and message.prose == block.text:
-            about = f"{block.topic or 'Stands for'} {branch.span(block.start, block.stop)}"
-            ref = str(Ref("b", block.number))
-            yield Item(ref, block.kind, message.tokens, about, block.text, "block")
-        elif message.own:
-            yield item("", message, "notice")
-        elif message.key == original.key:
-            yield item(branch.ref(position), message)
-        elif message.role != "assistant" and message.call_ids == original.call_ids:
-            yield item(branch.ref(position), message, "shortened")
-        else:
-            yield item("", message, "hidden round")
 
 
 def _block_line(turn: Turn, block: Block, in_view: bool) -> BlockLine:
@@ -159,15 +154,22 @@ def _in_view(turn: Turn) -> set[int]:
     return {n for b in covers for n in (b.number, *(b.children if b.kind == "digest" else ()))}
 
 
-def branches(turn: Turn, offset: int = 0) -> tuple[int, list[BranchLine]]:
+async def branches(stored: Stored, turn: Turn, offset: int = 0) -> tuple[int, list[BranchLine]]:
     """How many the session has, and a page of them, newest first."""
-    log, lines = turn.log, []
+    log = turn.log
     tips = [number for number in reversed(log.entries) if number not in log.children]
+    lines = []
     for number in tips[offset : offset + PAGE]:
-        tip, shared = log.entries[number], number
+        tip = log.entries[number]
+        shared = number
+        first = turn.branch.entries[0]
         while shared and not log.on(turn.branch, shared):
-            shared = log.entries[shared].parent
+            first = log.entries[shared]
+            shared = first.parent
         shown = shared == turn.branch.tip.number
         after = str(Ref("m", shared)) if shared and not shown else ""
-        lines.append(BranchLine(str(Ref("m", number)), tip.position + 1, tip.time, shown, after))
+        [message] = await stored.messages([first.version.content])
+        opening = first_prompt([message]) or excerpt(message.text)
+        name = str(Ref("m", number))
+        lines.append(BranchLine(name, tip.position + 1, tip.time, shown, after, opening))
     return len(tips), lines

@@ -4,9 +4,10 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
+from foldline.engines.core.branch import Branch
 from foldline.engines.core.log import Log
 from foldline.engines.core.message import Message
-from foldline.engines.core.records import Block, Entry
+from foldline.engines.core.records import Block, Entry, Plan
 from foldline.engines.core.refs import Ref, parse_ref
 from foldline.engines.core.turn import ASSUMED_WINDOW, Terms, Turn
 from foldline.engines.core.view import Viewer
@@ -17,6 +18,7 @@ from foldline.proxy.http.routes import WIRES
 from foldline.proxy.request.host import originals
 from foldline.proxy.services import Services
 from foldline.proxy.sessions.session import Session
+from foldline.proxy.wire.protocol import Wire
 from foldline.storage.store import Listing
 
 BATCH = 500
@@ -30,7 +32,8 @@ class Stored:
     ahead: dict[bytes, Message] = field(default_factory=dict)
 
     def find(self, text: str) -> tuple[Ref, Entry | Block]:
-        log, ref = self.session.log, parse_ref(text)
+        log = self.session.log
+        ref = parse_ref(text)
         if ref is None:
             raise ProxyError(
                 400, "bad_ref", f"{text!r} is not a ref such as m00012, m00012.2 or b3."
@@ -41,22 +44,33 @@ class Stored:
             raise ProxyError(404, "no_ref", f"{self.session.id} has no {ref}. It has {held}.")
         return ref, found
 
+    @property
+    def wire(self) -> Wire:
+        return WIRES[self.listing.identity.wire]
+
+    def leaf(self, branch: str) -> int:
+        """The last entry of the newest branch through a ref."""
+        found = self.find(branch)[1]
+        number = found.read if isinstance(found, Block) else found.number
+        while later := self.session.log.children.get(number):
+            number = later[-1].number
+        return number
+
     def tip(self, branch: str = "") -> int:
         """The newest request on the branch through a ref, or else on the branch in use."""
         log = self.session.log
         if not branch:
             return self.listing.tip if self.listing.tip in log.entries else len(log.entries)
-        found = self.find(branch)[1]
-        number = found.read if isinstance(found, Block) else found.number
-        while later := log.children.get(number):
-            number = later[-1].number
+        number = self.leaf(branch)
         while log.entries[number].relayed and number not in log.revisions:
             number = log.entries[number].parent
         return number
 
     async def current(self, branch: str = "") -> Turn:
         """A branch up to the reply to its newest request, with the messages in view read."""
-        tip = self.tip(branch)
+        if branch:
+            return await self.turn(self.leaf(branch))
+        tip = self.tip()
         while (later := self.session.log.children.get(tip)) and later[-1].relayed:
             tip = later[-1].number
         return await self.turn(tip)
@@ -77,12 +91,18 @@ class Stored:
             self.ahead |= await originals(self.session, contents[start : start + BATCH])
         self.listing = await find_session(self.services.store, self.session.id)
 
-    async def system(self) -> list[Message]:
-        heads = self.session.log.heads
+    async def system(self, branch: Branch) -> list[Message]:
+        """The log notes a system prompt only where it differs from the one noted before."""
+        log = self.session.log
+        tip = branch.tip.number if branch else 0
+        earlier = [head for head in log.heads if head.at <= tip]
+        own = [head for head in earlier if log.on(branch, head.at)]
+        heads = own or earlier
         return await self.messages(heads[-1].contents if heads else ())
 
     def _outline(self, tip: int) -> Turn:
-        log, services = self.session.log, self.services
+        log = self.session.log
+        services = self.services
         if not tip:
             raise ProxyError(404, "no_messages", f"{self.session.id} holds no messages yet.")
         model = services.models.get("", self.listing.model, {})
@@ -90,9 +110,9 @@ class Stored:
             window=model.window or ASSUMED_WINDOW,
             window_known=model.window is not None,
             prices=model.prices,
-            engines=frozenset(services.settings.engines),
+            features=services.suite.lineup(frozenset(services.settings.engines)).features,
         )
-        viewer = Viewer(WIRES[self.listing.identity.wire])
+        viewer = Viewer(self.wire)
         return Turn(
             log, blank_branch(self.session, tip), viewer, terms, services.clock(), self.session.id
         )
@@ -100,18 +120,25 @@ class Stored:
     async def turn(self, tip: int, *, whole: bool = False) -> Turn:
         """With the messages in view read, or with all: a long log is mostly out of view."""
         turn = self._outline(tip)
-        log, branch = turn.log, turn.branch
-        plan, start, wanted = log.plan(branch), 0, list[int]()
-        for cover in plan.covers if plan and not whole else ():
-            if not log.outdated(branch, log.blocks[cover.block], cover.kept):
-                wanted += (*range(start, cover.start), *cover.kept)
-                start = cover.stop
-        wanted += range(start, len(branch))
+        log = turn.log
+        branch = turn.branch
+        wanted = shown_positions(log, branch, None if whole else log.plan(branch))
         read = await self.messages([log.version(branch.entries[at]).content for at in wanted])
         for position, message in zip(wanted, read, strict=True):
             branch.messages[position] = message
-        turn.terms.system_tokens = sum(message.tokens for message in await self.system())
+        turn.terms.system_tokens = sum(message.tokens for message in await self.system(branch))
         return turn
+
+
+def shown_positions(log: Log, branch: Branch, plan: Plan | None) -> list[int]:
+    """Those that no block of the plan stands for."""
+    positions: list[int] = []
+    start = 0
+    for cover in plan.covers if plan else ():
+        if not log.outdated(branch, log.blocks[cover.block], cover.kept):
+            positions += (*range(start, cover.start), *cover.kept)
+            start = cover.stop
+    return [*positions, *range(start, len(branch))]
 
 
 @asynccontextmanager

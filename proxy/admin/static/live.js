@@ -8,12 +8,25 @@ async function pageOf(response) {
 }
 
 async function open(row) {
-  const original = (await pageOf(await fetch(row.dataset.source))).querySelector("#original");
-  if (original) {
-    const inside = row.querySelector(".inside");
-    inside.replaceChildren(...original.childNodes);
-    inside.dataset.loaded = "";
+  const page = await pageOf(await fetch(row.dataset.source));
+  const original = page.querySelector("#original") ?? page.querySelector("main");
+  const inside = row.querySelector(".inside");
+  inside.replaceChildren(...original.childNodes, inside.lastElementChild);
+  inside.dataset.loaded = "";
+  const match = inside.querySelector("mark");
+  if (match) {
+    const text = match.closest("pre");
+    text.scrollTop = match.offsetTop - text.clientHeight / 3;
   }
+}
+
+// Only the list is replaced, so the reader stays where they are.
+async function turnPage(link, list) {
+  const fresh = (await pageOf(await fetch(link.href))).querySelector("[data-paged]");
+  if (!fresh) return location.assign(link.href);
+  list.replaceChildren(...fresh.childNodes);
+  if (!list.closest("details")) history.replaceState(null, "", link.href);
+  if (list.getBoundingClientRect().top < 0) list.scrollIntoView();
 }
 
 const keyOf = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
@@ -51,13 +64,18 @@ function update(old, fresh) {
 }
 
 async function follow(main) {
+  // The page stays with the conversation that it opened on, whichever one speaks next.
+  const url = new URL(location.href);
+  if (main.dataset.root) url.searchParams.set("root", main.dataset.root);
   let version = "";
   for (;;) {
     await new Promise((resume) => setTimeout(resume, POLL_MS));
     if (document.hidden) continue;
-    const response = await fetch(location.href, { headers: { "If-None-Match": version } }).catch(
-      () => null,
-    );
+    const response = await fetch(url, { headers: { "If-None-Match": version } }).catch(() => null);
+    // The session has been deleted, or the reader has signed out elsewhere.
+    if ([401, 404].includes(response?.status)) {
+      return main.replaceWith((await pageOf(response)).querySelector("main"));
+    }
     document.querySelector("#offline").hidden = response?.ok || response?.status === 304;
     if (response?.ok) {
       version = response.headers.get("ETag") ?? "";
@@ -65,6 +83,13 @@ async function follow(main) {
     }
   }
 }
+
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("[data-paged] > .pager a");
+  if (!link || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  turnPage(link, link.closest("[data-paged]"));
+});
 
 // `toggle` does not bubble, so it is caught on its way down.
 document.addEventListener(

@@ -6,7 +6,7 @@ from tests.support.agent import STATUS_ERRORS
 from tests.support.script import Answer, Call, HttpError
 from tests.support.visiting import HOSTILE, visit, worked
 
-TABS = ("view", "blocks", "carriers", "branches", "events")
+TABS = ("view", "turns", "blocks", "carriers", "branches", "events")
 
 
 async def test_every_tab_is_served_for_a_long_a_failed_and_a_side_session(

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from foldline.engines.economics.report import Report, Totals
 from foldline.proxy.admin.dashboard.chart import chart
 from foldline.proxy.admin.figures import Figures
+from foldline.proxy.admin.log.timeline import Event
 from foldline.proxy.admin.wording import money, short, visible
 
 
@@ -31,9 +32,10 @@ def test_a_loss_is_shown_with_its_sign_and_baseline():
     assert sums.caveat.startswith("4 calls with no known price")
 
 
-def test_a_rewrite_between_sampled_turns_is_placed_by_its_time():
-    spread = [Report("turn", t, "m", history_tokens=40 * t, view_tokens=100) for t in (0, 10, 20)]
-    drawn = chart(spread, [Report("turn", 15, "m", view_tokens=50, rewrite="rent")], 300)
-    assert drawn.marks == {"rent": "M75.00 100h0"}
-    assert drawn.history == "0.00,100.00 50.00,50.00 100.00,0.00"
+def test_a_long_session_is_sampled_and_each_rewrite_stands_at_its_own_turn():
+    turns = [Report("turn", 0, "m", history_tokens=n, view_tokens=100) for n in range(801)]
+    drawn = chart(turns, [Event(601, Report("turn", 0, "m", rewrite="window"))])
+    assert [(point.x, point.turn) for point in drawn.rewrites] == [(75, 601)]
+    assert [drawn.points[0].turn, len(drawn.points), drawn.points[-1].turn] == [1, 120, 801]
+    assert drawn.history.startswith("0.0,100.0 ") and drawn.history.endswith(" 100.0,0.0")
     assert [tokens for _, tokens in drawn.levels] == [0, 200, 400, 600, 800]

@@ -1,0 +1,1 @@
+"""What the list of sessions shows: a row for each, and totals over them."""

@@ -1,0 +1,73 @@
+"""The messages of a view, each named for what it is to the log."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from foldline.engines.core.branch import Branch
+from foldline.engines.core.log import Log
+from foldline.engines.core.message import Message
+from foldline.engines.core.records import Entry
+from foldline.engines.core.refs import Ref
+from foldline.engines.core.turn import Turn
+from foldline.engines.reduction.summary import excerpt
+
+PREVIEW = 160
+
+
+class Item(Struct, frozen=True):
+    """One message of a view. `sent` says how it got there, unless the client sent it so."""
+
+    ref: str  # of the original; empty if only the upstream has seen it
+    kind: str  # a message's role, or a block's kind
+    tokens: int
+    preview: str
+    text: str
+    sent: str = ""
+    images: int = 0
+
+
+def item(ref: str, message: Message, sent: str = "") -> Item:
+    text = message.text
+    images = sum(part.kind == "image" for part in message.parts)
+    return Item(ref, message.role, message.tokens, excerpt(text, PREVIEW), text, sent, images)
+
+
+def items_of(
+    log: Log, branch: Branch, messages: Iterable[Message], positions: Iterable[int]
+) -> Iterator[Item]:
+    """A position that the branch does not have is that of a round which was never logged."""
+    for message, position in zip(messages, positions, strict=True):
+        if not 0 <= position < len(branch):
+            is_notice = message.own and message.role == "user"
+            yield item("", message, "notice" if is_notice else "hidden round")
+        elif message.own:
+            yield _own_item(log, branch, message, position)
+        else:
+            yield _logged_item(log, branch.entries[position], message)
+
+
+def _own_item(log: Log, branch: Branch, message: Message, position: int) -> Item:
+    text = message.prose
+    for block in log.eligible(branch):
+        if block.start == position and block.text == text:
+            about = f"{block.topic or 'Stands for'} {branch.span(block.start, block.stop)}"
+            ref = str(Ref("b", block.number))
+            return Item(ref, block.kind, message.tokens, about, text, "block")
+    return item("", message, "block" if message.is_block else "notice")
+
+
+def _logged_item(log: Log, entry: Entry, message: Message) -> Item:
+    ref = str(Ref("m", entry.number))
+    if message.key == log.original(entry).key:
+        return item(ref, message)
+    versions = [entry.version, *(later.version for later in log.revisions.get(entry.number, ()))]
+    if any(version.key == message.key for version in versions):
+        return item(ref, message, "client's edit")
+    if message.role == entry.role != "assistant" and message.call_ids == entry.call_ids:
+        return item(ref, message, "shortened")
+    return item("", message, "hidden round")
+
+
+def view_items(turn: Turn) -> Iterator[Item]:
+    return items_of(turn.log, turn.branch, turn.view.messages, turn.view.positions)
