@@ -1,5 +1,6 @@
 import pytest
 
+from foldline.proxy.admin.gate import dashboard_link
 from tests.support.visiting import SUMMARY, visit, worked
 
 TEXT_PATHS = [
@@ -100,3 +101,26 @@ async def test_no_own_path_reaches_the_upstream(proxy, upstream):
             for method in ("GET", "POST", "PUT", "OPTIONS"):
                 assert (await visit(proxy, root + rest, method)).status in (200, 404)
     assert len(upstream.received) == before
+
+
+@pytest.mark.parametrize(
+    ("wanted", "reached"),
+    [("/ui/search%3Fq%3Dx", "/ui/search?q=x"), ("//other.example", "/ui"), ("/ui%0D%0Ax", "/ui")],
+)
+async def test_signing_in_lasts_and_leads_only_to_the_dashboard(start_proxy, wanted, reached):
+    proxy = await start_proxy()
+    pasted = {"token": f" Dashboard: {proxy.url}/ui?token={proxy.server.token}\r\n"}
+    seen = await visit(proxy, f"/ui/sign-in?next={wanted}", "POST", admin=False, data=pasted)
+    assert (seen.status, seen.headers["Location"]) == (303, reached)
+    assert "Max-Age=7776000" in seen.headers["Set-Cookie"]
+
+
+async def test_a_token_that_the_operator_set_is_not_in_the_link(start_proxy):
+    proxy = await start_proxy(admin_token="chosen-by-the-operator")
+    assert "chosen" not in dashboard_link(proxy.url, proxy.server)
+    assert (await visit(proxy, "/ui?token=chosen-by-the-operator", admin=False)).status == 303
+
+
+async def test_an_unknown_dashboard_path_gets_the_error_page(start_proxy):
+    seen = await visit(await start_proxy(), "/ui/nothing")
+    assert (seen.status, "<h1>Not found</h1>" in seen.text) == (404, True)
