@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from foldline.proxy.cli.failures import Commands
+from foldline.proxy.cli.dispatch import Commands
 
 app = typer.Typer(
     cls=Commands,

@@ -68,7 +68,7 @@ def _nearest(reports: Sequence[Report], log: Log, branch: Branch) -> Previous | 
     for report in reversed(reports):
         if report.kind == "turn" and report.view_tokens and report.entry in log.entries:
             number = report.entry
-            while number and number not in elsewhere and not log.on(branch, number):
+            while number and number not in elsewhere and not branch.holds(log.entries[number]):
                 elsewhere.add(number)
                 number = log.entries[number].parent
             if number and number not in elsewhere:
@@ -142,7 +142,7 @@ def _changed_positions(log: Log, branch: Branch, tip: int) -> Iterator[int]:
     if last is None:
         return
     number = tip
-    while number and not log.on(branch, number):
+    while number and not branch.holds(log.entries[number]):
         yield log.entries[number].position
         number = log.entries[number].parent
     for record in reversed(log.records):

@@ -163,7 +163,7 @@ async def branches(stored: Stored, turn: Turn, offset: int = 0) -> tuple[int, li
         tip = log.entries[number]
         shared = number
         first = turn.branch.entries[0]
-        while shared and not log.on(turn.branch, shared):
+        while shared and not turn.branch.holds(log.entries[shared]):
             first = log.entries[shared]
             shared = first.parent
         shown = shared == turn.branch.tip.number

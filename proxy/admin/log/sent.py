@@ -61,7 +61,9 @@ class Past:
 
     def log(self) -> Log:
         """Only a revision that gained content makes a later log give another view."""
-        return Log(self._log.records[: self._length]) if self._log.gains else self._log
+        if not self._log.gains:
+            return self._log
+        return Log(self._log.records[: self._length], named=self._log.named)
 
 
 @dataclass(slots=True)

@@ -96,7 +96,7 @@ class Stored:
         log = self.session.log
         tip = branch.tip.number if branch else 0
         earlier = [head for head in log.heads if head.at <= tip]
-        own = [head for head in earlier if log.on(branch, head.at)]
+        own = [head for head in earlier if branch.holds(log.entries[head.at])]
         heads = own or earlier
         return await self.messages(heads[-1].contents if heads else ())
 

@@ -15,7 +15,7 @@ STEPS = st.tuples(st.sampled_from(["send", "send", "revise", "rewind"]), st.inte
 
 @given(st.lists(st.tuples(STEPS, st.text("abc", min_size=1, max_size=5)), max_size=20))
 def test_a_branch_made_from_the_last_one_equals_one_made_afresh(steps):
-    session = Session(Identity("s", "", "", "chat", 0), None)
+    session = Session(Identity("s", "", "s", "chat", 0), None)
     log = session.log
     for (step, number), letters in steps:
         if step == "send" or not log.entries:

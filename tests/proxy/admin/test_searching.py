@@ -29,7 +29,9 @@ async def test_one_session_s_many_hits_hide_no_other_and_all_can_be_paged(proxy,
         refs += [hit["ref"] for hit in page["hits"]]
         offset = page["next_offset"]
     assert len(refs) == len(set(refs)) == 70
-    assert "--offset 20" in (await foldline(database, "search", "walrus", "--session", "busy")).stdout
+    assert (
+        "--offset 20" in (await foldline(database, "search", "walrus", "--session", "busy")).stdout
+    )
 
 
 async def test_ids_are_found(proxy, upstream):

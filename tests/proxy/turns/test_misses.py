@@ -24,6 +24,7 @@ async def test_each_miss_has_its_cause_and_cost(start_proxy, upstream, upset):
     held = upstream.requests[-1].tokens
     upstream.expire_cache()
     lost = await miss()
+    held -= upstream.requests[-1].cached  # sub-agents have cached the system prompt again
     assert (lost["miss"], lost["miss_cost"]) == ("provider", pytest.approx(held * 0.9))
     agent.system = "Another prompt."
     assert (await miss())["miss"] == "client changed its system prompt"

@@ -77,7 +77,10 @@ async def test_a_turn_that_its_client_gave_up_on_is_shown(proxy, upstream):
     waiting.cancel()
     await upstream.requests[0].abandoned.wait()
     shown = await proxy.get(f"{TURNS}/1")
-    assert (shown["figures"]["status"], shown["request"].encode()) == (499, upstream.requests[0].raw)
+    assert (shown["figures"]["status"], shown["request"].encode()) == (
+        499,
+        upstream.requests[0].raw,
+    )
 
 
 async def test_words_are_in_view_on_one_turn_and_not_on_a_later_one(proxy, upstream):
