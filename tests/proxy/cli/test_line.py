@@ -18,7 +18,8 @@ async def test_the_line_gives_view_history_saving_and_last_rewrite(start_proxy, 
     await worked(proxy, 0, "long-2")
     assert (await foldline(database, "status", "--line")).stdout.endswith("no rewrite yet\n")
     assert re.fullmatch(
-        rf"foldline: view {view} · history 2\S+K · saved \S+ tok \(\S+%\) · last rewrite just now\n",
+        rf"foldline: view {view} · history 2\S+K · saved \S+ tok \(\S+%\) · "
+        r"last rewrite just now\n",
         (await foldline(database, "status", "--line", "long")).stdout,
     )
     assert "no requests yet" in (await foldline(database, "status", "--line", "other")).stdout
