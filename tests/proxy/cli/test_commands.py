@@ -96,7 +96,8 @@ async def test_escapes_and_markup_are_printed_as_text(proxy, database, upstream)
     await folded(proxy, agent)
     for words in [*ON_A_STORE[:3], ["search", "loud"], ["show", "task", "b1"], ["export", "task"]]:
         text = (await foldline(database, *words)).stdout
-        assert r"\x1b[31mred [bold]loud[/bold]" in text, words
+        assert "red [bold]loud[/bold]" in text, words
+        assert words[0] == "search" or r"\x1b[31mred" in text, words  # a preview drops colour
         assert "\x1b" not in text
     status = (await foldline(database, "status", "task")).stdout
     assert re.search(r"Carrier information_product:.*\n +v1 in b1", status)
