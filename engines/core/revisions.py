@@ -18,6 +18,7 @@ MOST_GAINS = 2  # within the lookahead
 AGREEING_REPLIES = 3  # so many short replies count as one distinctive reply
 PLACEHOLDER_TOKENS = 50
 OPENING_CHARACTERS = 64
+NOTICE_CHARACTERS = 120
 OMISSION = re.compile(
     r"pruned|truncated|omitted|cleared|elided|masked|removed|compacted|\[(?:image|screenshot)", re.I
 )
@@ -54,6 +55,8 @@ def gains(current: Version, message: Message) -> bool:
         return not ((same_words or shed_image) and (shorter or tiny))
     if (shorter and same_words) or (tiny and shed >= message.tokens):
         return False
+    if same_words and shed >= 0 and OMISSION.search(message.text[-NOTICE_CHARACTERS:]):
+        return False  # Gemini CLI cuts a result again, which changes only its notice of the cut
     return not ((shorter or tiny) and OMISSION.search(message.text))
 
 
