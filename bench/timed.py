@@ -16,10 +16,9 @@ from aiohttp import web
 from bench import roles
 from tests.support.agent import Agent, Heard
 from tests.support.dialect import dumps
-from tests.support.script import Answer, Call, Request
+from tests.support.script import HISTORY_FIELDS, Answer, Call, Request
 from tests.support.upstream import Upstream
 
-PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
 THINK_SECONDS = 0.01
 RESULT_CHARACTERS = 5000
 NOTES = "The modules read so far need no change. " * 20
@@ -84,7 +83,10 @@ class TimedUpstream:
 
 def _role_answer(role, body):
     request = orjson.loads(body)
-    history = request.get("messages") or request["input"]
+    if "contents" in request:
+        history = [{"content": request["contents"][-1]["parts"]}]
+    else:
+        history = request.get("messages") or request["input"]
     return Answer(roles.reply(role, {"messages": history}, NOTES))
 
 
@@ -95,8 +97,8 @@ class TimedAgent:
 
     def __init__(self, upstream, protocol, stream=True, seed=0):
         self._upstream, self._stream, self._random = upstream, stream, random.Random(seed)
-        self._agent = Agent(None, "", protocol, model="claude-sonnet-4-5")
-        self._agent.extra = {"stream": stream}
+        self._agent = Agent(None, "", protocol, stream, model="claude-sonnet-4-5")
+        self._agent.extra = {} if protocol == "gemini" else {"stream": stream}
         if protocol == "chat" and stream:
             self._agent.extra["stream_options"] = {"include_usage": True}
         self._agent.add_user(f"Review the standard library, part {seed}.")
@@ -119,6 +121,8 @@ class TimedAgent:
         agent, whole = self._agent, self._render(answer, 0)[1]
         if agent.protocol == "chat":
             agent.history.append(whole["choices"][0]["message"])
+        elif agent.protocol == "gemini":
+            agent.history.append(whole["candidates"][0]["content"])
         elif agent.protocol == "messages":
             agent.history.append({"role": "assistant", "content": whole["content"]})
         else:
@@ -133,14 +137,14 @@ class TimedAgent:
     async def ask(self, client, url, *answers):
         """Send the history; the upstream gives these answers, one a round."""
         upstream, last = self._upstream, self._agent.body()
-        field = "input" if self._agent.protocol == "responses" else "messages"
+        field = HISTORY_FIELDS.get(self._agent.protocol, "messages")
         newest = orjson.dumps(last[field][-1])
         data = orjson.dumps(last).replace(newest, self._spelled + newest)
         upstream.answers[self._key] = list(answers)
         busy = upstream.busy[self._key] = []
         headers = {"Authorization": self._key, "Content-Type": "application/json"}
         sent = time.perf_counter()
-        path = PATHS[self._agent.protocol]
+        path = self._agent.path()
         async with client.post(url + path, data=data, headers=headers) as response:
             await response.content.readany()
             first = time.perf_counter()
@@ -153,8 +157,9 @@ class TimedAgent:
 
     def _render(self, answer, tokens):
         protocol = self._agent.protocol
+        path, _, query = self._agent.path().partition("?")
         request = Request(
-            protocol, "POST", "", "", {}, b"", tokens=tokens, output=50, answer=answer
+            protocol, "POST", path, query, {}, b"", tokens=tokens, output=50, answer=answer
         )
         request.body = {"model": self._agent.model, "store": False, **self._agent.extra}
         request.items, request.binding = [], ""

@@ -43,7 +43,6 @@ def terms_of(inbound: Inbound, counts: Counts, learned: Learned, cache: PromptCa
         takes_tools=takes_tools,
         can_look_up=takes_tools and envelope.can_call_tools,
         tool_names=lineup.renamed,
-        engines=lineup.names,
         features=lineup.features,
     )
 
