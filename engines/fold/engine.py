@@ -41,8 +41,6 @@ class Fold(Engine):
         recheck = partial(since_checkpoint, root=options.workspace_root)
         self._writer = CheckpointWriter(state.urgent, recheck)
 
-    urgent = staticmethod(state.urgent)
-
     def before(self, turn: Turn) -> Steps[None]:
         """With no record to fall back on, a view that is nearly full waits for a model's text."""
         announce(turn, self._writer)

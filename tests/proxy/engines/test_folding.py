@@ -1,6 +1,7 @@
 """Folds through the real server."""
 
 import asyncio
+import json
 import re
 import threading
 import time
@@ -10,7 +11,7 @@ import pytest
 
 from foldline.engines.core.message import CHARACTERS_PER_TOKEN
 from foldline.engines.fold import folding
-from tests.engines.fold.session import diligent
+from tests.engines.fold.session import claim, compiled, diligent
 from tests.support.agent import file_text
 from tests.support.script import Answer, Call, HttpError
 
@@ -61,6 +62,54 @@ async def test_a_fold_reads_the_agents_cache_and_lands_in_the_record(
         assert call.cached > 0.85 * call.tokens
     assert CHECKPOINT in upstream.requests[-1].text
     assert "Read the next files." in upstream.requests[-1].text
+
+
+async def test_a_fold_stands_in_for_the_oldest_work_and_leaves_what_was_said(start_proxy, upstream):
+    upstream.script = play_roles
+    proxy = await start_proxy(window=24_000, profile="lean")
+    agent = patient(proxy, headers={"X-Session-Id": "s"})
+    for task in range(11):
+        agent.add_user(f"Do task {task}.")
+        for step in range(10):
+            command = f"./migrate --table customers_{task}_{step} --batch 500 --log out/{step}.txt"
+            remark = f"Table {step} has rows in the old format, so I am migrating it now. " * 8
+            upstream.queue(Answer(remark, calls=[Call("bash", {"command": command})]))
+            await agent.send()
+            agent.add_results(file_text(step, 1500))
+        upstream.queue(f"Task {task} is done, and it moved {task}41 rows.")
+        await agent.send()
+    view = upstream.requests[-1].text
+    fold = (await proxy.get("/status/s"))["fold"]
+    assert 0 < fold["landed"] < fold["rewrites"] / 2, str(fold)
+    assert CHECKPOINT in view
+    assert "Table 0 has rows" not in view.partition("Do task 1.")[0]
+    assert "Read on." not in view
+    for task in range(10):
+        assert f"Do task {task}." in view
+        assert f"it moved {task}41 rows" in view
+
+
+@pytest.mark.parametrize("engines", [["digest", "fold"], ["fold"]])
+async def test_a_forced_fold_leaves_what_was_said_and_is_rechecked(start_proxy, upstream, engines):
+    def roles(request):
+        if request.role == "compiler":
+            return json.dumps(compiled(claim("notes/a.py has the limit.", 1)))
+        return play_roles(request)
+
+    upstream.script = roles
+    agent = patient(await start_proxy(fold=EAGER, engines=engines, window=24_000))
+    upstream.queue("The cause is a pool of two.")
+    await agent.say("What is the cause?")
+    await agent.work(12)
+    assert CHECKPOINT in upstream.requests[-1].text
+    assert "The cause is a pool of two." in upstream.requests[-1].text
+    if "digest" in engines:
+        upstream.script = lambda request: HttpError(429) if request.role else None
+        upstream.queue(Answer(calls=[Call("write", {"path": "notes/a.py", "content": "x"})]))
+        await agent.say("Change it.")
+        await agent.answer("Done.")
+        await agent.work(18)
+        assert "K1 of cause is stale: a.py changed" in upstream.requests[-1].text
 
 
 async def test_a_late_fold_holds_nothing_up_and_lands_in_a_later_rewrite(start_proxy, upstream):
