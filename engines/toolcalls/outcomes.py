@@ -28,9 +28,8 @@ COMPLAINT = re.compile(r"fatal: |[\w()]{1,20}:.{0,240}(?:[Nn]o such file|not fou
 ANSWER_BY_STATUS = ("grep", "egrep", "fgrep", "rg", "ag", "diff", "cmp", "pgrep", "which", "test")
 GIT_ANSWERS_BY_STATUS = ("grep", "diff", "config", "check-ignore")
 NUMBERED = re.compile(r" {0,8}(\d{1,9})(?:→|\t|: ?| ?\| ?|$)")
-CUT = re.compile(
-    r"truncated(?:…|\.\.\.| ?\])|^Total output lines: |^<persisted-output>", re.MULTILINE
-)
+TRUNCATED = re.compile(r"truncated(?:…|\.\.\.| ?\])")
+CUT_LINES = ("\nTotal output lines: ", "\n<persisted-output>")
 CLIENT_NOTICE = re.compile(
     r"\n\n[\[(](?:Showing lines|\d{1,9} more lines|End of file|File has more)"
 )
@@ -122,7 +121,7 @@ def _receipt(action: Action, output: str) -> str:
 
 
 def _files(action: Action, output: str) -> tuple[FileText, ...]:
-    if action.kind != "read" or len(action.reads) != 1 or not output or CUT.search(output):
+    if action.kind != "read" or len(action.reads) != 1 or not output or _was_cut(output):
         return ()
     path = action.reads[0]
     if action.command:
@@ -145,6 +144,12 @@ def _files(action: Action, output: str) -> tuple[FileText, ...]:
     if action.command or action.tool not in ("read", "read_file") or not output:
         return ()
     return (FileText(path, output, 1 if whole else None, whole),)
+
+
+def _was_cut(output: str) -> bool:
+    # One pattern for all three would be tried at every character, which takes ten times as long.
+    lines = "\n" + output
+    return any(line in lines for line in CUT_LINES) or bool(TRUNCATED.search(output))
 
 
 def _without_numbers(output: str) -> tuple[int, list[str]] | None:
