@@ -113,7 +113,7 @@ class Meter:
         density = self.place.cache.counts.history_density
         head = max(size - round(branch.tokens() * density), 0)
         caches = cache.direct_lifetime > 0 and (cache.has_hit or usage.cached + usage.written > 0)
-        unchanged, _ = repetition.unchanged(self.inbound, self.place)
+        unchanged = repetition.unchanged(self.inbound, self.place)
         in_time = cache.pause <= cache.direct_lifetime or cache.was_hit(usage)
 
         uncached = None

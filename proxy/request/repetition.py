@@ -5,33 +5,31 @@ from foldline.engines.economics.baseline import previous_stop
 from foldline.proxy.request.inbound import Inbound
 from foldline.proxy.sessions.placement import Place
 from foldline.proxy.wire.caching.lifetimes import SHORT
+from foldline.proxy.wire.protocol import Envelope
 
 
-def unchanged(inbound: Inbound, place: Place) -> tuple[int | None, str]:
-    """How many messages the previous request began with (None: not even the head), and why."""
+def unchanged(inbound: Inbound, place: Place) -> int | None:
+    """How many messages the previous request began with. None if not even its head is the same."""
     branch = place.cache.branch
     earlier = place.earlier
-    body = inbound.body
     if earlier is None:
-        return previous_stop(branch) or None, ""
-    now = body.envelope
-    then = earlier.body.envelope
-    if now is not then:
-        for what, changed in (
-            ("the model", now.model != then.model),
-            ("its tools", now.fields.get("tools") != then.fields.get("tools")),
-            ("its system prompt", [m.key for m in now.system] != [m.key for m in then.system]),
-        ):
-            if changed:
-                return None, what
-    same = body.same if inbound.previous is earlier else 0
+        return previous_stop(branch) or None
+    if not _same_head(inbound.body.envelope, earlier.body.envelope):
+        return None
+    same = inbound.body.same if inbound.previous is earlier else 0
     before = earlier.branch.messages
     stop = min(len(before), len(branch))
     while same < stop and before[same].key == branch.messages[same].key:
         same += 1
-    if same == len(before):
-        return same, ""
-    return same, f"message {branch.ref(min(same, len(branch) - 1))}"
+    return same
+
+
+def _same_head(now: Envelope, then: Envelope) -> bool:
+    if now is then:
+        return True
+    if now.model != then.model or now.fields.get("tools") != then.fields.get("tools"):
+        return False
+    return [message.key for message in now.system] == [message.key for message in then.system]
 
 
 def marks_would_pay(inbound: Inbound, place: Place) -> bool:
@@ -45,7 +43,7 @@ def marks_would_pay(inbound: Inbound, place: Place) -> bool:
         return False
     branch = place.cache.branch
     reply = previous_stop(branch)
-    same, _ = unchanged(inbound, place)
+    same = unchanged(inbound, place)
     if not reply or same is None or same < reply:
         return False
     # A reply that the proxy never relayed may be an example in a one-shot prompt.
