@@ -92,7 +92,7 @@ def _target(turn: Turn, stop: int, call: Part) -> tuple[int, str] | None:
     None if the view holds it already, inside an earlier pointer.
     """
     branch = turn.branch
-    subject = uses_of(call, None)[0].action.target
+    subject = _subject(call)
     key = _key(call)
     fallback = None
     for position in range(stop - 1, -1, -1):
@@ -107,11 +107,14 @@ def _target(turn: Turn, stop: int, call: Part) -> tuple[int, str] | None:
                     return None
             elif same:
                 return position, result.call_id
-            elif (
-                fallback is None and subject and uses_of(earlier, None)[0].action.target == subject
-            ):
+            elif fallback is None and subject and _subject(earlier) == subject:
                 fallback = position, result.call_id
     return fallback
+
+
+def _subject(call: Part) -> str:
+    """The file, or whatever else the call is about."""
+    return uses_of(call, None)[0].action.target
 
 
 def _key(call: Part) -> bytes:
