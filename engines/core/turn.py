@@ -54,7 +54,6 @@ class Terms:
     joining_keeps_head: bool = False  # adding them leaves the system prompt and tools cached
     can_look_up: bool = True  # False if this call has no tools, forbids them or forces one
     tool_names: Mapping[str, str] = field(default_factory=dict)  # ours, where the client's clash
-    engines: frozenset[str] = frozenset()
     features: Features = field(default_factory=dict)  # what the engines that are on offer
 
 
