@@ -310,7 +310,7 @@ async def test_gemini_cli_passes_rewrites_and_costs_less_than_direct(upstream, t
     [session] = await model.sessions()
     agent.resuming = ["--resume", session["name"]]
     await model.finishes("Once more.", resume=True)
-    assert "Read the listing." in model.own[-1].text
+    assert "All done." in model.own[-1].text
     assert len(await model.sessions()) == 1
 
     upstream.received.clear()

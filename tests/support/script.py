@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-PROTOCOLS = ("chat", "messages", "responses")
+PROTOCOLS = ("chat", "messages", "responses", "gemini")
 HISTORY_FIELDS = {"responses": "input", "gemini": "contents"}  # the others have "messages"
 CALL_HEADER = "x-mock-call"  # a number: an unscripted reply reads the file of that number
 IMAGE_TOKENS = 1000
