@@ -314,7 +314,7 @@ async def test_half_an_answer_never_looks_complete(proxy, upstream, protocol, br
 
 async def test_a_rejected_hidden_round_is_an_error(proxy, upstream, protocol, stream):
     agent = await rewritten(proxy, upstream, protocol, stream=stream)
-    upstream.queue(Answer("Looking.", [FETCH]), HttpError(400, "Not today."))
+    upstream.queue(Answer("Looking.", [FETCH]), *[HttpError(400, "Not today.")] * 4)  # every form
     with pytest.raises(ERRORS, match="Not today"):
         await agent.say("Go on.")
 
