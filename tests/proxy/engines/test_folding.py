@@ -221,13 +221,13 @@ async def test_a_sliding_history_soon_stops_paying_for_folds(start_proxy, upstre
 async def test_old_images_retire_with_a_ref_and_recent_ones_stay(start_proxy, upstream):
     upstream.script = play_roles
     agent = patient(await start_proxy(fold=EAGER))
-    for screen in range(12):
+    for screen in range(21):
         await agent.say([{"type": "text", "text": f"Screen {screen}."}, IMAGE])
     view = upstream.requests[-1]
     assert CHECKPOINT in view.text
     assert "m00001" in view.text
     assert view.last.images == 1
-    assert sum(said.images for said in view.messages) < 8
+    assert sum(said.images for said in view.messages) < 10
 
 
 @pytest.mark.parametrize("roles", ["working", "only summaries", "none"])
