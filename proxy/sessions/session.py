@@ -84,14 +84,6 @@ class Session:
         return whole > self._stamp.length or bool(self.reports or self.marks)
 
     @property
-    def can_start_over(self) -> bool:
-        """Whether nothing is stored yet, and no other process is expected to store anything.
-
-        If all were lost now, the client's next try would be logged under the very same refs.
-        """
-        return not self._stamp.length and not self.store.shared
-
-    @property
     def undecided(self) -> bool:
         """Whether something must be stored before the model may see it."""
         return self.log.decided > self._stamp.length

@@ -99,7 +99,7 @@ def own_routes(proxy, session):
     mount(app, proxy.server)
     for route in app.router.routes():
         if route.method not in ("*", "HEAD"):
-            path = route.resource.canonical.format(session=session, ref="m00003")
+            path = route.resource.canonical.format(session=session, ref="m00003", turn=1)
             yield route.method, f"{path}?q={SECRET[:5]}"
 
 

@@ -147,7 +147,8 @@ async def test_a_clients_compaction_gets_the_view_and_its_sources_stay_in_reach(
     agent = await long_session(proxy, headers=NAMED)
     view, records = upstream.requests[-1].history, len((await log_of(proxy, agent)).records)
     upstream.queue(SUMMARY)
-    await agent.fork(tools=()).say("Summarise all of this.")
+    compacting = {**NAMED, "X-Deepseek-Harness-Compact": "1"}
+    await agent.fork(tools=(), headers=compacting).say("Summarise all of this.")
     assert upstream.requests[-1].history[1 : len(view)] == view[1:]
     assert len((await log_of(proxy, agent)).records) == records
 
