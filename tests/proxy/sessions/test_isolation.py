@@ -2,6 +2,7 @@
 
 import logging
 import subprocess
+from collections import defaultdict
 
 import pytest
 from aiohttp import web
@@ -99,7 +100,8 @@ def own_routes(proxy, session):
     mount(app, proxy.server)
     for route in app.router.routes():
         if route.method not in ("*", "HEAD"):
-            path = route.resource.canonical.format(session=session, ref="m00003", turn=1)
+            values = defaultdict(lambda: 1, session=session, ref="m00003")
+            path = route.resource.canonical.format_map(values)
             yield route.method, f"{path}?q={SECRET[:5]}"
 
 
@@ -110,7 +112,8 @@ async def test_an_agents_key_opens_no_endpoint_or_page(proxy, upstream):
         for key in (ALICE, BOB, ""):
             headers = {"Authorization": f"Bearer {key}", "X-Api-Key": key}
             seen = await visit(proxy, path, method, admin=False, headers=headers)
-            assert seen.status == (200 if path.startswith(OPEN_PATHS) else 401), path
+            refusal = 303 if path.startswith("/ui/sign-out") else 401
+            assert seen.status == (200 if path.startswith(OPEN_PATHS) else refusal), path
             assert SECRET not in seen.text, path
         if method == "GET":
             telling += SECRET in (await visit(proxy, path)).text
