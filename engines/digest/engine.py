@@ -13,7 +13,7 @@ from foldline.engines.digest.choosing import Budget
 from foldline.engines.digest.reading import Reading
 from foldline.engines.digest.record import PASTE_TOKENS, SMALLEST_RECORD, Draft, Record, bare_record
 from foldline.engines.digest.scope import Scope, checkpoint_in, digests_in_force, scope_of
-from foldline.engines.economics.scheduler import OFFER_TOKENS, Scheduler, needs_everything
+from foldline.engines.economics.scheduler import OFFER_TOKENS, Scheduler, density, needs_everything
 from foldline.engines.reduction.standing import is_rules
 
 NEAR = "near the window"
@@ -33,7 +33,7 @@ class DigestOptions(Options):
 class Digest(Engine):
     offers = (Feature.SCHEDULE, Feature.RECORD, Feature.LANDING)
 
-    def __init__(self, scheduler: Scheduler, options: DigestOptions, _: object = None) -> None:
+    def __init__(self, scheduler: Scheduler, options: DigestOptions) -> None:
         self._scheduler = scheduler
         self._options = options
 
@@ -71,8 +71,6 @@ class Digest(Engine):
             return False
         _commit(turn, reason, scope, draft)
         return True
-
-    __call__ = shrink
 
     def _ceiling(self, turn: Turn) -> int:
         return turn.terms.gauge.estimate(self._scheduler.ceiling(turn))
@@ -135,8 +133,8 @@ class Digest(Engine):
     def _write(self, turn: Turn, scope: Scope, limit: int, reason: str) -> Draft:
         profile = self._scheduler.preferences
         limit = min(limit, self._options.max_tokens)
-        work = profile.work_tokens if self._scheduler.can_recover(turn) else limit
-        record = Record(turn, scope, Budget(limit, work), profile.working_set_tokens)
+        work = int(profile.work_tokens / density(turn)) if self._scheduler.can_recover(turn) else limit
+        record = Record(turn, scope, Budget(limit, work), int(profile.working_set_tokens / density(turn)))
         only_lands = Feature.RECORD not in turn.terms.features and _has_new_checkpoint(turn)
         draft = record.write(with_checkpoint=reason == REQUESTED or only_lands)
         # A handoff outgrows half the room only if the window has shrunk since it was written.

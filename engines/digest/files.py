@@ -9,6 +9,7 @@ import posixpath
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import accumulate
 
 from foldline.engines.core.message import count_tokens
 from foldline.engines.digest.names import names_in
@@ -17,13 +18,16 @@ from foldline.engines.digest.scope import Scope
 from foldline.engines.toolcalls.facts import Action, Change, Use
 from foldline.engines.toolcalls.paths import same_path
 
-MOST_PASSAGES = 24
+MOST_PASSAGES = 120
+RANKED_CHARACTERS = 250_000  # of the newest passages
+SHORT=0.5
+BASE=0.3
+FADE=1.0
 PASSAGE_CHARACTERS = 40_000
 PIECE_CHARACTERS = 400
 TELLING_CHARACTERS = 12  # a shorter line, such as a lone brace, says nothing of where it is from
 PATIENCE = 16  # messages, after which a passage is half as likely to be needed
-WRITTEN = 1.0  # what a piece gains from being the agent's own text, in units of attention
-LEAST_WORTH = 0.15
+WRITTEN = 0.0  # what a piece gains from being the agent's own text, in units of attention
 FRAME_TOKENS = 12
 TITLE = "Parts of the files in use, as last known."
 DOUBT = "A command has run since that may have changed them: read a file before relying on it."
@@ -66,21 +70,24 @@ class Files:
     ) -> str:
         """The pieces that are newest and hold the most names that the agent has in mind."""
         passages = [p for p in self._passages if p.position >= oldest and scope.tells(p.position)]
+        sizes = accumulate(len(passage.text) for passage in reversed(passages))
+        passages = passages[sum(size > RANKED_CHARACTERS for size in sizes) :]
         pieces = {passage: list(_pieces(passage.text)) for passage in passages}
         ranked = []
         for number, passage in enumerate(passages):
-            freshness = 1 / (1 + (len(scope.branch) - passage.position) / PATIENCE)
+            freshness = 1 / (1 + (len(scope.branch) - passage.position) / PATIENCE) ** FADE
+            freshness /= len(pieces[passage]) ** SHORT
             for at, piece in enumerate(pieces[passage]):
                 drawn = sum(attention.get(name, 0.0) for name in names_in(piece))
-                ranked.append((freshness * (drawn + WRITTEN * passage.written), number, at))
+                ranked.append((freshness * (BASE + drawn + WRITTEN * passage.written), number, at))
         tokens -= count_tokens(TITLE + DOUBT)
         chosen: dict[int, set[int]] = {}
-        for worth, number, at in sorted(ranked, reverse=True):
+        for _, number, at in sorted(ranked, reverse=True):
             passage = passages[number]
             tokens -= count_tokens(pieces[passage][at]) + 2
             if number not in chosen:
                 tokens -= FRAME_TOKENS + count_tokens(passage.path)
-            if tokens < 0 or worth < LEAST_WORTH:
+            if tokens < 0:
                 break
             chosen.setdefault(number, set()).add(at)
         if not chosen:

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from foldline.engines.core.branch import Branch
-from foldline.engines.core.message import Message, count_tokens
+from foldline.engines.core.message import CHARACTERS_PER_TOKEN, Message, count_tokens
 from foldline.engines.digest.quoting import tagged
 from foldline.engines.digest.scope import Scope
 
@@ -18,12 +18,16 @@ DISTINCTIVE = re.compile(r"[_./]\w|[a-z][A-Z]|[a-zA-Z]-?\d|\d[a-zA-Z]")
 LETTERS = re.compile(r"[^\W\d]{2}|[a-f]\d+[a-f]")
 MEASURE = re.compile(r"[\d.]+[a-zA-Z]{1,3}|\d{4}-\d\d-\d\dT.*")
 ESCAPE = re.compile(r"\\[nrt]")
+DIGIT = re.compile(r"\d")
 FILE_PATH = re.compile(r"/[^/]{1,200}\.[a-z]{1,4}$")
 
 SEEN_MESSAGES = 300
 SEEN_TOKENS = 150_000
 PATIENCE = 12  # messages, after which a name is half as likely to be needed
 CROWD = 40  # names; among so many, each is half as likely to be needed
+FADE=1.2
+CROWDING=0.65
+UNLIKELY=0.4
 OWN = 4.0  # an agent comes back to the names that it has used itself
 FILE = 3.0  # and to files more than to other names
 ATTENTION_MESSAGES = 40
@@ -73,7 +77,7 @@ class Sighting(NamedTuple):
 
     def weight(self, now: int) -> float:
         age = now - self.position
-        weight = 1 / (1 + age / PATIENCE) / (1 + len(self.names) / CROWD)
+        weight = 1 / (1 + age / PATIENCE) ** FADE / (1 + len(self.names) / CROWD) ** CROWDING
         return weight * OWN if self.own else weight
 
 
@@ -123,19 +127,44 @@ def likely_names(sightings: list[Sighting], scope: Scope, shown: str, tokens: in
                 chances[name] = chances.get(name, 0.0) + weight
         elif not scope.dropped(seen.position):
             in_view.update(seen.names)
-    worth = {
-        name: chance * (FILE if "/" in name and FILE_PATH.search(name) else 1) / (len(name) + 1)
-        for name, chance in chances.items()
-        if name not in in_view
-    }
-    tokens -= FRAME_TOKENS
-    chosen = ""
+    in_view = _spelled_by(in_view)
+    worth = {name: chance * _kind(name) / (len(name) + 1) for name, chance in chances.items() if name not in in_view}
+    room = (tokens - FRAME_TOKENS) * CHARACTERS_PER_TOKEN
+    chosen: set[str] = set()
     for name in sorted(worth, key=worth.__getitem__, reverse=True):
-        if name in chosen:
+        if name in in_view:
             continue
-        if count_tokens(f"{chosen} {name}") > tokens:
+        within = _spelled_by({name})
+        room += sum(_width(shorter) for shorter in chosen & within) - _width(name)
+        if room < 0:
             break
-        chosen += f" {name}"
-    if not chosen:
-        return ""
-    return f"{TITLE} {tagged('tool-text', ' '.join(sorted(chosen.split())))}"
+        chosen -= within
+        chosen.add(name)
+        in_view |= within
+    return f"{TITLE} {tagged('tool-text', ' '.join(sorted(chosen)))}" if chosen else ""
+
+
+def _width(name: str) -> float:
+    """In characters of plain text."""
+    return len(name) + 1 if name.isascii() else (count_tokens(name) + 1) * CHARACTERS_PER_TOKEN
+
+
+def _kind(name: str) -> float:
+    """Files are asked for again more than other names, and hashes and versions less."""
+    if "/" in name and FILE_PATH.search(name):
+        return FILE
+    return UNLIKELY if DIGIT.search(name, name.rfind("/") + 1) else 1.0
+
+
+def _spelled_by(names: set[str]) -> set[str]:
+    """With the names that a reader of these has seen too: `b.py` in `a/b.py`, `f` in `self.f`."""
+    spelled = set(names)
+    for name in names:
+        if "." in name or "/" in name:
+            pieces = name.replace("/", ".").split(".")
+            spelled.update(pieces)
+            at = -1
+            for piece in pieces[:-1]:
+                at += len(piece) + 1
+                spelled.update((name[:at], name[at + 1 :]))
+    return spelled

@@ -34,7 +34,7 @@ class Preferences:
 
 PROFILES: dict[Profile, Preferences] = {
     "lean": Preferences(20_000, 6_000, 500, 0),
-    "balanced": Preferences(80_000, 14_000, 2_500, 0),
+    "balanced": Preferences(50_000, 12_000, 8_000, 0),
     "careful": Preferences(200_000, 30_000, 6_000, 8_000),
 }
 SHORT_TOKENS = 32_000
@@ -46,11 +46,13 @@ LEAST_ROOM = 4000  # under a client's limit; with less, staying below it would l
 OFFER_TOKENS = 900  # the proxy's tools and guidance, which join at the first rewrite
 RECORDED_SHARE = 0.12  # of the tokens that a rewrite hides, what their chapter takes
 LOSSES_PER_REWRITE = 0.1  # facts
-LOSSES_PER_READING = 0.01  # facts, for each long message that is hidden
+LOSSES_PER_READING = 0.03  # facts, for each long message that is hidden
 READING_TOKENS = 400
 REREADING = 3.0  # how much more a fact costs an agent that cannot retrieve it by its ref
 RESULTS_SHARE = 0.25  # of a history, from which on its client counts as having tools in text
+EARLY_SHARE = 0.2  # of the losses; the rest would come with the next rewrite anyway
 YOUNG_MARGIN = 8.0
+DENSEST = 3.0
 LEAST_READ = 0.005  # where cache reads are free, a long view still slows every request
 ACCOUNT = "account"
 
@@ -144,7 +146,7 @@ class Scheduler:
             return "rent reached price"
         # With the cache gone, the removable tokens would be written again, and the rest no more.
         saved = account.rent + account.removable * _write_price(turn)
-        return "cache expired" if turn.terms.cache_cold and saved >= account.losses else ""
+        return "cache expired" if turn.terms.cache_cold and saved >= account.losses * EARLY_SHARE else ""
 
     def turns_left(self, turn: Turn) -> float:
         """About how many requests remain before a rewrite; infinite for a short conversation."""
@@ -191,8 +193,8 @@ class Scheduler:
         for at in replies[:-RECENT_EXCHANGES]:
             rent += max(branch.totals[at] - hidden - self.tail(turn), 0) * (1 - RECORDED_SHARE)
 
-        readings = sum(message.tokens > READING_TOKENS for message in branch.messages[since:])
         fact_cost = self.preferences.fact_cost * (1 if turn.terms.takes_tools else REREADING)
+        readings = sum(message.tokens > READING_TOKENS for message in branch.messages[since:])
         unread = fact_cost * LOSSES_PER_READING * readings
         losses = fact_cost * LOSSES_PER_REWRITE + unread
         written = tail + self._working_set(turn)
@@ -201,15 +203,15 @@ class Scheduler:
             if turn.terms.takes_tools and not turn.terms.joining_keeps_head:
                 written += turn.head_tokens  # the proxy's tools join, and break the whole cache
             # Most conversations end early, before the reads that a rewrite saves add up to a write.
-            young_for = turn.terms.prices.cache_write / _read_price(turn) - requests
+            young_for = turn.terms.prices.cache_write * density(turn) / _read_price(turn) - requests
         writes = written * _write_price(turn)
         return Account(
             rent * _read_price(turn),
             losses,
             writes,
             removable,
-            max(growth, 1),
-            unread / requests,
+            max(growth, 1), unread / requests,
+            
             young_for,
         )
 
@@ -232,10 +234,17 @@ class Scheduler:
         return min(self.preferences.working_set_tokens, turn.terms.window // 16)
 
 
+def density(turn: Turn) -> float:
+    """The upstream's tokens for each one that is estimated."""
+    gauge = turn.terms.gauge
+    ratio = gauge.reported / gauge.estimated if gauge.reported and gauge.estimated else 1.0
+    return min(max(ratio, 1.0), DENSEST)
+
+
 def _read_price(turn: Turn) -> float:
-    return max(turn.terms.prices.cache_read, LEAST_READ)
+    return max(turn.terms.prices.cache_read, LEAST_READ) * density(turn)
 
 
 def _write_price(turn: Turn) -> float:
     """What writing a token costs beyond reading it."""
-    return max(turn.terms.prices.cache_write - turn.terms.prices.cache_read, 0)
+    return max(turn.terms.prices.cache_write - turn.terms.prices.cache_read, 0) * density(turn)

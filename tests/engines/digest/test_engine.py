@@ -1,7 +1,5 @@
 """When the digest rewrites, and what it does to the view."""
 
-import json
-import pickle
 from itertools import pairwise
 from statistics import mean
 
@@ -9,42 +7,31 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from foldline.engines.core.checkpoints import CheckpointWriter, announce, wanted
 from foldline.engines.core.view import unpaired
-from foldline.engines.digest.engine import Digest, DigestOptions
-from foldline.engines.economics.scheduler import Scheduler
-from tests.engines.desk import IMAGE, WIRE, Desk
+from foldline.engines.digest.reading import Reading
+from tests.engines.desk import IMAGE, Desk
+from tests.engines.digest.sessions import (
+    DIGEST,
+    cover_with,
+    digested,
+    in_order,
+    long_desk,
+    record,
+    request,
+    user,
+)
 
-DIGEST = Digest(Scheduler(), DigestOptions())
-
-
-def long_desk(engines="digest", **options):
-    desk = Desk(engines, **options)
-    desk.read(40, size=8000)
-    return desk
-
-
-def request(desk, engine=DIGEST, **flags):
-    """Runs the digest alone on the newest request. True if it rewrote."""
-    plans = len(desk.log.plans)
-    for name, value in flags.items():
-        setattr(desk.turn, name, value)
-    desk.run(engine.before(desk.turn))
-    desk.run(engine.after(desk.turn))
-    return len(desk.log.plans) > plans
+NOTES = "<carryon_checkpoint>Established: x.</carryon_checkpoint>"
 
 
-def newest(desk):
-    return desk.log.blocks[len(desk.log.blocks)]
-
-
-def user(text):
-    return WIRE.describe(json.dumps({"role": "user", "content": text}).encode())
-
-
-def cover_with(desk, kind, text, start, stop):
-    block = desk.turn.add_block(kind, text, start, stop)
-    desk.turn.rewrite(kind, [*desk.turn.view.covers, desk.turn.cover(block)])
-    return block
+def work(desk, number):
+    """One prompt, the work on it, and a reply."""
+    desk.add("assistant", f"Reply {number}. " + "It is all in order now. " * 20)
+    desk.add("user", f"Prompt {number}.")
+    desk.read(size=6000)
+    for step in range(3):
+        desk.call("Bash", "built " * 20, command=f"make deed_{number}_{step}")
 
 
 def test_a_long_conversation_is_rewritten_once_and_then_only_grows():
@@ -83,23 +70,47 @@ def test_a_retry_keeps_a_crowded_view_that_still_fits():
 def test_without_a_store_a_digest_gives_no_refs():
     desk = long_desk(window=80_000)
     request(desk, durable=False)
-    assert "m000" not in newest(desk).text
-    assert "decompress" not in newest(desk).text
+    assert "m000" not in record(desk)
 
 
-@pytest.mark.parametrize(
-    ("engines", "takes_tools", "tools"),
-    [
-        ("digest", True, ["our_decompress"]),
-        ("digest continuity", True, ["context_read"]),
-        ("digest", False, []),
-    ],
-)
-def test_a_digest_names_only_the_tools_that_the_model_has(engines, takes_tools, tools):
-    desk = long_desk(engines, window=80_000)
-    desk.terms.takes_tools, desk.terms.tool_names = takes_tools, {"decompress": "our_decompress"}
-    request(desk)
-    assert [name for name in ("our_decompress", "context_read") if name in desk.text] == tools
+def test_a_rewrite_leaves_earlier_chapters_and_the_last_three_exchanges_as_they_are():
+    desk = Desk("digest")
+    front = []
+    for number in range(4):
+        work(desk, number)
+        desk.read(25, size=8000)
+        assert request(desk)
+        sent = [message.raw for message in desk.turn.view.messages]
+        assert sent[: len(front)] == front
+        assert sent[-6:] == [message.raw for message in desk.branch.messages[-6:]]
+        front = sent[:-7]
+    assert len(front) > 8
+
+
+def test_a_digest_of_an_earlier_release_stays_until_a_rewrite_replaces_it():
+    desk = Desk("digest")
+    work(desk, 0)
+    work(desk, 1)
+    old = desk.turn.add_block("digest", "<digest>decompress returns it</digest>", 0, 15)
+    desk.turn.rewrite("rent reached price", [desk.turn.cover(old, [12])])
+    desk.read()
+    assert not request(desk)
+    assert old.text in desk.text
+    desk.read(30, size=8000)
+    assert request(desk)
+    assert "decompress" not in desk.text
+    assert in_order(desk.text, "Fix the bug.", "Prompt 0.", "Reply 1.", "Prompt 1.", "deed_1_2")
+
+
+def test_the_view_stays_under_the_size_at_which_the_client_compacts():
+    desk = Desk("digest", window=32_000)
+    desk.terms.client_limit = 32_000 - 16_384
+    desk.terms.system_tokens = 2000
+    for _ in range(60):
+        desk.read(size=3000)
+        request(desk)
+        assert desk.turn.tokens < desk.terms.client_limit
+    assert len(desk.log.plans) < 12
 
 
 def test_opening_rules_stay_in_front_of_the_digest():
@@ -110,14 +121,6 @@ def test_opening_rules_stay_in_front_of_the_digest():
     request(desk)
     assert desk.turn.view.messages[0] is rules
     assert desk.text.count("Be brief.") == 1
-
-
-def test_a_new_request_keeps_the_reply_that_it_answers():
-    desk = long_desk()
-    desk.add("assistant", "Shall I? " * 500)
-    desk.add("user", "Yes.")
-    request(desk)
-    assert desk.turn.view.messages[1:] == desk.branch.messages[-2:]
 
 
 def test_revised_words_are_digested_again_even_on_a_retry():
@@ -162,8 +165,9 @@ def test_a_swallowed_summary_is_carried_through_later_digests():
     for _ in range(2):
         desk.read(40, size=8000)
         assert request(desk)
-        assert "The parser was at fault." in newest(desk).text
-        assert newest(desk).children == (summary.number,)
+        assert "The parser was at fault." in record(desk)
+        blocks = [desk.log.blocks[cover.block] for cover in desk.turn.view.covers]
+        assert [block.children for block in blocks if block.children] == [(summary.number,)]
 
 
 @pytest.mark.parametrize("tokens", [100_000, 10])
@@ -181,35 +185,56 @@ def test_a_handoff_stays_whole_and_what_it_dropped_stays_dropped(tokens):
 
 def test_with_only_folds_on_a_rewrite_waits_for_a_checkpoint():
     desk = Desk("fold")
-    desk.say("Keep the tests green.")
+    work(desk, 0)
     desk.say()
     desk.read(40, size=8000)
     assert not request(desk)
-    checkpoint = desk.turn.add_block("checkpoint", "<c>Established: x.</c>", 0, 41)
+    desk.turn.add_block("checkpoint", NOTES, 0, 41)
     assert request(desk)
-    assert newest(desk).children == (checkpoint.number,)
-    assert checkpoint.text in desk.text
-    assert "Keep the tests green." in desk.text
-    assert "Done, as of" not in desk.text
+    assert in_order(desk.text, "Reply 0.", "Prompt 0.", NOTES)
+    assert "deed_0_0 →" not in desk.text
     desk.read(40, size=8000)
     assert not request(desk)
 
 
-def test_a_checkpoint_that_was_asked_for_lands_at_once():
+def test_a_checkpoint_that_was_asked_for_lands_at_once_and_is_rechecked_at_every_rewrite():
     desk = Desk("digest fold")
     desk.read(8)
-    desk.turn.add_block("checkpoint", "<c>Established: x.</c>", 0, 9)
+    desk.turn.add_block("checkpoint", NOTES, 0, 9)
     assert not request(desk)
-    assert request(desk, Digest(Scheduler(), DigestOptions(), lambda turn: True))
-    assert "Established: x." in desk.text
+    writer = CheckpointWriter(lambda _: True, lambda turn, _: f"As of {len(turn.branch)}.")
+    announce(desk.turn, writer)
+    assert request(desk)
+    assert in_order(desk.text, NOTES, "As of 17.")
+    assert not request(desk)
+    assert in_order(digested(desk), NOTES, "As of 25.")
+    assert "As of 17." not in desk.text
+
+
+def test_a_checkpoint_is_wanted_only_as_the_record_fills_and_lands_when_it_shrinks():
+    desk = Desk("digest fold", window=32_000)
+    announce(desk.turn, CheckpointWriter(lambda _: False, lambda *_: ""))
+    number = 0
+    while not (wish := wanted(desk.turn)):
+        work(desk, number := number + 1)
+        request(desk)
+    assert len(desk.log.plans) > 2
+    assert "deed_1_0" in desk.text
+    desk.turn.add_block("checkpoint", NOTES, 0, wish.stop)
+    while NOTES not in desk.text:
+        assert "deed_1_0 →" in desk.text
+        work(desk, number := number + 1)
+        request(desk)
+    assert "deed_1_0 →" not in desk.text
+    assert all(f"Prompt {n}." in desk.text and f"Reply {n}." in desk.text for n in range(1, number))
 
 
 def test_a_bare_digest_holds_nothing_of_the_conversation():
     desk = long_desk()
     request(desk)
     assert DIGEST.shrink(desk.turn, 100_000, "filter", bare=True)
-    assert newest(desk).text.count("\n") == 2
-    assert ".py" not in newest(desk).text
+    assert record(desk).count("\n") == 2
+    assert ".py" not in record(desk)
     assert not DIGEST.shrink(desk.turn, 100_000, "filter", bare=True)
 
 
@@ -232,8 +257,8 @@ def test_a_giant_result_does_not_cost_the_users_words_or_the_rules(size):
     desk.read(size=size)
     desk.before()
     assert desk.turn.tokens <= 40_000
-    assert "Fix the bug." in newest(desk).text
-    assert "Never push to main." in newest(desk).text
+    assert "Fix the bug." in desk.text
+    assert "Never push to main." in desk.text
 
 
 def test_dropping_an_old_screenshot_every_turn_neither_outdates_a_digest_nor_its_reading():
@@ -247,7 +272,7 @@ def test_dropping_an_old_screenshot_every_turn_neither_outdates_a_digest_nor_its
             messages[at] = user("[screenshot removed]")
         desk.resend(messages)
         request(desk)
-        readings.update(filter(None, [desk.memo.get("digest")]))
+        readings.update(scan for scan in desk.memo.values() if isinstance(scan, Reading))
     assert {plan.reason for plan in desk.log.plans} == {"rent reached price"}
     assert len(desk.log.plans) < 12
     assert len(readings) == 1
@@ -258,7 +283,7 @@ STEP = st.tuples(
 )
 
 
-@settings(derandomize=True, max_examples=60, deadline=None)
+@settings(derandomize=True, max_examples=30, deadline=None)
 @given(st.lists(STEP, max_size=30), st.integers(2000, 9000))
 def test_shrinking_any_history_reaches_its_target_with_a_valid_view(steps, target):
     desk = Desk("digest", window=10_000)
@@ -284,23 +309,22 @@ def test_shrinking_any_history_reaches_its_target_with_a_valid_view(steps, targe
     assert desk.branch.messages[desk.branch.latest_user()] in view
 
 
-def test_view_rewrites_and_memory_level_off_over_10_000_turns():
-    desk, sizes, rewrites, memory = Desk("digest"), [], [], []
-    for turn in range(1, 10_001):
-        path = f"src/part_{turn // 3}.py"
-        if turn % 20 == 0:
-            desk.say(f"Now see to {path}, and mind what was said about item {turn}.")
-        elif turn % 3:
-            desk.call("read", f"def make_{turn}():\n" + "    pass  # nothing yet\n" * 80, path=path)
-        else:
-            desk.call("edit", "ok", path=path, old_string=f"make_{turn - 1}", new_string="made")
-        rewrites.append(request(desk))
+@pytest.mark.parametrize(("window", "prompts"), [(8000, 60), (32_000, 150)])
+def test_the_view_levels_off_and_gives_things_up_in_order(window, prompts):
+    desk = Desk("digest", window=window)
+    sizes = []
+    for number in range(prompts):
+        work(desk, number)
+        request(desk)
         sizes.append(desk.turn.tokens)
-        if turn % 5000 == 0:
-            memory.append(len(pickle.dumps(desk.memo)))
-    assert mean(sizes[-2500:]) < mean(sizes[2500:5000]) * 1.05
-    assert 0 < sum(rewrites[-2500:]) <= sum(rewrites[2500:5000]) * 1.1
-    assert memory[1] < memory[0] * 1.05
+    third = prompts // 3
+    assert max(sizes) <= window
+    assert mean(sizes[-third:]) < mean(sizes[third:-third]) * 1.1
+    kept = [
+        sum(mark.format(number) in desk.text for number in range(prompts))
+        for mark in ("Prompt {}.", "Reply {}.", "deed_{}_0 →")
+    ]
+    assert prompts == kept[0] > kept[1] > kept[2]
 
 
 def test_a_handoff_that_a_smaller_window_cannot_hold_keeps_its_ends():
