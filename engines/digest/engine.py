@@ -7,6 +7,7 @@ from foldline.engines.core.engine import Engine, Options
 from foldline.engines.core.exchanges import recent_start
 from foldline.engines.core.features import Feature
 from foldline.engines.core.scan import scanned
+from foldline.engines.core.settled import settled_part
 from foldline.engines.core.steps import Steps
 from foldline.engines.core.turn import Turn
 from foldline.engines.digest.choosing import Budget
@@ -39,6 +40,7 @@ class Digest(Engine):
 
     def before(self, turn: Turn) -> Steps[None]:
         yield from ()
+        turn = settled_part(turn)
         target = self._target(turn)
         if reason := self._reason(turn):
             self._rewrite(turn, reason, target)
@@ -134,7 +136,7 @@ class Digest(Engine):
         profile = self._scheduler.preferences
         limit = min(limit, self._options.max_tokens)
         work = int(profile.work_tokens / density(turn)) if self._scheduler.can_recover(turn) else limit
-        record = Record(turn, scope, Budget(limit, work), int(profile.working_set_tokens / density(turn)))
+        record = Record(turn, scope, Budget(limit, work), self._scheduler.working_set(turn))
         only_lands = Feature.RECORD not in turn.terms.features and _has_new_checkpoint(turn)
         draft = record.write(with_checkpoint=reason == REQUESTED or only_lands)
         # A handoff outgrows half the room only if the window has shrunk since it was written.

@@ -116,6 +116,7 @@ class Files:
             self._forget(change.path)
             self._add(Passage(change.path, change.new, position))
             return
+        text = change.new
         for passage in list(self._passages):
             if not _names(change.path, passage.path):
                 continue
@@ -123,15 +124,17 @@ class Files:
             if found and change.old not in after:
                 # The new text becomes a passage of its own, between what is left on either side.
                 at = self._passages.index(passage)
-                sides = (before.rpartition("\n")[0], after.partition("\n")[2])
+                above, _, line_start = before.rpartition("\n")
+                line_end, _, below = after.partition("\n")
+                text = line_start + change.new + line_end
                 self._passages[at : at + 1] = [
                     Passage(passage.path, side, passage.position, passage.written, True)
-                    for side in sides
+                    for side in (above, below)
                     if side.strip()
                 ]
             elif found or _overlaps(passage.text, change.old):
                 self._passages.remove(passage)
-        self._add(Passage(change.path, change.new, position, written=True))
+        self._add(Passage(change.path, text, position, written=True))
 
     def _add(self, passage: Passage) -> None:
         if len(passage.text) > PASSAGE_CHARACTERS:

@@ -29,8 +29,6 @@ from foldline.engines.digest.writing import ENDING, HEADER, bare_header, chapter
 CHAPTER = "Chapter"  # the topic of a block that later rewrites may leave as it is
 CLOSING = "Working set"
 PASTE_TOKENS = 5000  # a longer text keeps its two ends, unless it holds rules
-FADE=1.2
-LEAST_WORKING = 0.25  # of the working set, while the window has room
 SHRUNK = 0.7  # of the budget for work, so that the next chapters have room
 FRAME_TOKENS = count_tokens(chapter_text(HEADER) + chapter_text(ENDING)) + 2 * MESSAGE_TOKENS
 SMALLEST_RECORD = FRAME_TOKENS + 100
@@ -241,9 +239,7 @@ class Record:
         blocks = self._turn.log.blocks
         texts = [blocks[cover.block].text for cover in draft.kept]
         texts += [chapter.text for chapter in draft.new]
-        # It has the last claim: the fuller the record, the smaller the working set.
-        room = int(self._working_tokens * max(1 - draft.tokens / self._budget.work / FADE, LEAST_WORKING))
-        room = min(room, self._budget.tokens - draft.tokens)
+        room = min(self._working_tokens, self._budget.tokens - draft.tokens)
         working = working_set(self._reading, self._scope, "\n".join(texts), room)
         draft.new[-1] = _extended(draft.new[-1], working, ENDING)
         full = work + growth > self._budget.work
@@ -264,8 +260,8 @@ class Record:
         for stop in stops:
             if stop > start and work_tokens(self._reading.lines(stop, self._scope.cut)) <= half:
                 folded = work_tokens(self._reading.lines(start, stop))
-                worthwhile = tokens >= LEAST_CHECKPOINT and folded >= WORTH_FOLDING * tokens
-                return Wish(stop, tokens) if worthwhile else None
+                tokens = min(tokens, folded // WORTH_FOLDING)
+                return Wish(stop, tokens) if tokens >= LEAST_CHECKPOINT else None
         return None
 
 

@@ -34,7 +34,7 @@ class Preferences:
 
 PROFILES: dict[Profile, Preferences] = {
     "lean": Preferences(20_000, 6_000, 500, 0),
-    "balanced": Preferences(50_000, 12_000, 8_000, 0),
+    "balanced": Preferences(50_000, 12_000, 9_000, 0),
     "careful": Preferences(200_000, 30_000, 6_000, 8_000),
 }
 SHORT_TOKENS = 32_000
@@ -53,6 +53,8 @@ RESULTS_SHARE = 0.25  # of a history, from which on its client counts as having 
 EARLY_SHARE = 0.2  # of the losses; the rest would come with the next rewrite anyway
 YOUNG_MARGIN = 8.0
 DENSEST = 3.0
+AFTER_A_PAUSE = 0.25
+WORKING_SHARE = 0.1  # of the window, less the system prompt
 LEAST_READ = 0.005  # where cache reads are free, a long view still slows every request
 ACCOUNT = "account"
 
@@ -117,6 +119,13 @@ class Scheduler:
         if not self.can_recover(turn):
             return room // 3
         return min(self.preferences.tail_tokens, room // 8)
+
+    def working_set(self, turn: Turn) -> int:
+        """Estimated tokens of file text and names that a rewrite carries over."""
+        tokens = self.preferences.working_set_tokens / density(turn)
+        if turn.terms.cache_cold:
+            tokens *= AFTER_A_PAUSE
+        return int(min(tokens, (turn.terms.window - turn.head_tokens) * WORKING_SHARE))
 
     def ceiling(self, turn: Turn) -> int:
         """The size, as the upstream counts it, past which a request is rewritten regardless."""
@@ -197,7 +206,7 @@ class Scheduler:
         readings = sum(message.tokens > READING_TOKENS for message in branch.messages[since:])
         unread = fact_cost * LOSSES_PER_READING * readings
         losses = fact_cost * LOSSES_PER_REWRITE + unread
-        written = tail + self._working_set(turn)
+        written = tail + self.working_set(turn)
         young_for = 0.0
         if not view.plan:
             if turn.terms.takes_tools and not turn.terms.joining_keeps_head:
@@ -224,15 +233,11 @@ class Scheduler:
         shown = zip(view.positions, view.messages, strict=True)
         tokens = sum(message.tokens for at, message in shown if at < recorded)
         if not stops:
-            tokens += OFFER_TOKENS + self._working_set(turn)
+            tokens += OFFER_TOKENS + self.working_set(turn)
         for at in range(len(turn.branch) - 1, recorded - 1, -1):
             if turn.branch.messages[at].role == "user":
                 return tokens + (turn.branch.messages[at].tokens if at < recent else 0)
         return tokens
-
-    def _working_set(self, turn: Turn) -> int:
-        return min(self.preferences.working_set_tokens, turn.terms.window // 16)
-
 
 def density(turn: Turn) -> float:
     """The upstream's tokens for each one that is estimated."""

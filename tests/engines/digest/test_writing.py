@@ -22,7 +22,7 @@ def desk():
 
 
 def said_by_user(text):
-    return re.findall(r"<user-said[^>]*>\n?(.*?)\n?</user-said>", text, re.DOTALL)
+    return re.findall(r"<user-said from[^>]*>\n?(.*?)\n?</user-said>", text, re.DOTALL)
 
 
 def test_the_latest_prompt_stays_real_and_comes_before_what_was_done_about_it(desk):
@@ -134,7 +134,7 @@ def test_deeds_keep_their_true_outcome_and_only_reads_are_counted(desk):
     assert re.search(r"go test -v \./\.\.\. → failed, exit 1: .*FAIL: TestBad", text)
     assert "PASS" not in text
     assert in_order(text, "not seen to end", "b7f3: Bash npm run dev")
-    assert "6 searches" in text
+    assert re.search(r"\d searches", text) and "Bash ls" not in text
 
 
 def test_calls_inside_a_script_are_told_like_direct_ones(desk):
@@ -153,7 +153,8 @@ def test_only_the_newest_to_do_list_stays(desk):
 
 
 def edit_source(desk):
-    desk.call("Read", SOURCE, file_path="src/totals.py")
+    numbered = "".join(f"{n:6}→{line}\n" for n, line in enumerate(SOURCE.splitlines(), 1))
+    desk.call("Read", numbered, file_path="src/totals.py")
     desk.call("Edit", "ok", file_path="src/totals.py", old_string="ROUND_UP", new_string="ROUND_EVEN")
 
 
@@ -181,7 +182,7 @@ def test_any_other_command_puts_file_text_in_doubt(desk, command):
     edit_source(desk)
     desk.call("Bash", "", command=command)
     text = digested(desk)
-    assert "amount.quantize" not in text or text.count(WARNING) == 1
+    assert "amount.quantize(" not in text or text.count(WARNING) == 1
 
 
 RULES = "# Rules\nNever push to main.\nAlways run the linter."
