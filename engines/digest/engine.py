@@ -119,7 +119,7 @@ class Digest(Engine):
         if reason == REQUESTED:
             if draft.checkpoint is None:
                 return False
-        elif turn.view.tokens - beside - draft.tokens <= least_gain:
+        elif reason != REVISED and turn.view.tokens - beside - draft.tokens <= least_gain:
             return False
         _commit(turn, reason, scope, draft)
         return True
@@ -135,7 +135,9 @@ class Digest(Engine):
     def _write(self, turn: Turn, scope: Scope, limit: int, reason: str) -> Draft:
         profile = self._scheduler.preferences
         limit = min(limit, self._options.max_tokens)
-        work = int(profile.work_tokens / density(turn)) if self._scheduler.can_recover(turn) else limit
+        work = (
+            int(profile.work_tokens / density(turn)) if self._scheduler.can_recover(turn) else limit
+        )
         record = Record(turn, scope, Budget(limit, work), self._scheduler.working_set(turn))
         only_lands = Feature.RECORD not in turn.terms.features and _has_new_checkpoint(turn)
         draft = record.write(with_checkpoint=reason == REQUESTED or only_lands)

@@ -20,14 +20,12 @@ from foldline.engines.toolcalls.paths import same_path
 
 MOST_PASSAGES = 120
 RANKED_CHARACTERS = 250_000  # of the newest passages
-SHORT=0.5
-BASE=0.3
-FADE=1.0
 PASSAGE_CHARACTERS = 40_000
 PIECE_CHARACTERS = 400
 TELLING_CHARACTERS = 12  # a shorter line, such as a lone brace, says nothing of where it is from
 PATIENCE = 16  # messages, after which a passage is half as likely to be needed
-WRITTEN = 0.0  # what a piece gains from being the agent's own text, in units of attention
+READ = 0.3  # what a piece is worth beyond the attention that its names draw
+WRITTEN = 0.8  # likewise, if the agent wrote it
 FRAME_TOKENS = 12
 TITLE = "Parts of the files in use, as last known."
 DOUBT = "A command has run since that may have changed them: read a file before relying on it."
@@ -75,11 +73,12 @@ class Files:
         pieces = {passage: list(_pieces(passage.text)) for passage in passages}
         ranked = []
         for number, passage in enumerate(passages):
-            freshness = 1 / (1 + (len(scope.branch) - passage.position) / PATIENCE) ** FADE
-            freshness /= len(pieces[passage]) ** SHORT
+            freshness = 1 / (1 + (len(scope.branch) - passage.position) / PATIENCE)
             for at, piece in enumerate(pieces[passage]):
                 drawn = sum(attention.get(name, 0.0) for name in names_in(piece))
-                ranked.append((freshness * (BASE + drawn + WRITTEN * passage.written), number, at))
+                ranked.append(
+                    (freshness * (drawn + (WRITTEN if passage.written else READ)), number, at)
+                )
         tokens -= count_tokens(TITLE + DOUBT)
         chosen: dict[int, set[int]] = {}
         for _, number, at in sorted(ranked, reverse=True):

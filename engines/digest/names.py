@@ -23,11 +23,11 @@ FILE_PATH = re.compile(r"/[^/]{1,200}\.[a-z]{1,4}$")
 
 SEEN_MESSAGES = 300
 SEEN_TOKENS = 150_000
-PATIENCE = 12  # messages, after which a name is half as likely to be needed
-CROWD = 40  # names; among so many, each is half as likely to be needed
-FADE=1.2
-CROWDING=0.65
-UNLIKELY=0.4
+PATIENCE = 12  # messages, over which the chance that a name is needed fades
+CROWD = 40  # names; among more than these, each counts for much less
+FADE = 1.2
+CROWDING = 0.65
+UNLIKELY = 0.4
 OWN = 4.0  # an agent comes back to the names that it has used itself
 FILE = 3.0  # and to files more than to other names
 ATTENTION_MESSAGES = 40
@@ -128,7 +128,11 @@ def likely_names(sightings: list[Sighting], scope: Scope, shown: str, tokens: in
         elif not scope.dropped(seen.position):
             in_view.update(seen.names)
     in_view = _spelled_by(in_view)
-    worth = {name: chance * _kind(name) / (len(name) + 1) for name, chance in chances.items() if name not in in_view}
+    worth = {
+        name: chance * _kind(name) / (len(name) + 1)
+        for name, chance in chances.items()
+        if name not in in_view
+    }
     room = (tokens - FRAME_TOKENS) * CHARACTERS_PER_TOKEN
     chosen: set[str] = set()
     for name in sorted(worth, key=worth.__getitem__, reverse=True):

@@ -73,7 +73,7 @@ def _abridged_prose(text: str, tokens: int) -> str:
             room -= size
     if not chosen:
         return f"{opening(text, int(tokens * OPENING_SHARE))} {GAP}"
-    pieces = []
+    pieces: list[str] = []
     for at in sorted(chosen):
         if at and not pieces:
             pieces.append(GAP)

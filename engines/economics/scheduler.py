@@ -33,9 +33,9 @@ class Preferences:
 
 
 PROFILES: dict[Profile, Preferences] = {
-    "lean": Preferences(20_000, 6_000, 500, 0),
-    "balanced": Preferences(50_000, 12_000, 9_000, 0),
-    "careful": Preferences(200_000, 30_000, 6_000, 8_000),
+    "lean": Preferences(25_000, 8_000, 2_000, 0),
+    "balanced": Preferences(60_000, 12_000, 12_000, 0),
+    "careful": Preferences(120_000, 30_000, 20_000, 8_000),
 }
 SHORT_TOKENS = 32_000
 NEAR_WINDOW = 0.8  # agents start to compact by themselves a little above this
@@ -48,12 +48,15 @@ RECORDED_SHARE = 0.12  # of the tokens that a rewrite hides, what their chapter 
 LOSSES_PER_REWRITE = 0.1  # facts
 LOSSES_PER_READING = 0.03  # facts, for each long message that is hidden
 READING_TOKENS = 400
-REREADING = 3.0  # how much more a fact costs an agent that cannot retrieve it by its ref
+READINGS_IN_MIND = 12  # hiding more than these at once loses no more than hiding them later
+REREADING = 2.0  # how much more a fact costs an agent that cannot retrieve it by its ref
 RESULTS_SHARE = 0.25  # of a history, from which on its client counts as having tools in text
 EARLY_SHARE = 0.2  # of the losses; the rest would come with the next rewrite anyway
 YOUNG_MARGIN = 8.0
 DENSEST = 3.0
-AFTER_A_PAUSE = 0.25
+# Of the working set, when nothing is cached: either every request pays for it in full, or there has
+# been a pause, in which files may have changed and after which the work often turns elsewhere.
+UNCACHED_SHARE = 0.2
 WORKING_SHARE = 0.1  # of the window, less the system prompt
 LEAST_READ = 0.005  # where cache reads are free, a long view still slows every request
 ACCOUNT = "account"
@@ -124,7 +127,7 @@ class Scheduler:
         """Estimated tokens of file text and names that a rewrite carries over."""
         tokens = self.preferences.working_set_tokens / density(turn)
         if turn.terms.cache_cold:
-            tokens *= AFTER_A_PAUSE
+            tokens *= UNCACHED_SHARE
         return int(min(tokens, (turn.terms.window - turn.head_tokens) * WORKING_SHARE))
 
     def ceiling(self, turn: Turn) -> int:
@@ -155,7 +158,11 @@ class Scheduler:
             return "rent reached price"
         # With the cache gone, the removable tokens would be written again, and the rest no more.
         saved = account.rent + account.removable * _write_price(turn)
-        return "cache expired" if turn.terms.cache_cold and saved >= account.losses * EARLY_SHARE else ""
+        return (
+            "cache expired"
+            if turn.terms.cache_cold and saved >= account.losses * EARLY_SHARE
+            else ""
+        )
 
     def turns_left(self, turn: Turn) -> float:
         """About how many requests remain before a rewrite; infinite for a short conversation."""
@@ -204,9 +211,10 @@ class Scheduler:
 
         fact_cost = self.preferences.fact_cost * (1 if turn.terms.takes_tools else REREADING)
         readings = sum(message.tokens > READING_TOKENS for message in branch.messages[since:])
-        unread = fact_cost * LOSSES_PER_READING * readings
+        unread = fact_cost * LOSSES_PER_READING * min(readings, READINGS_IN_MIND)
+        drift = unread / requests if readings < READINGS_IN_MIND else 0
         losses = fact_cost * LOSSES_PER_REWRITE + unread
-        written = tail + self.working_set(turn)
+        written = tail + self._carried_over(turn)
         young_for = 0.0
         if not view.plan:
             if turn.terms.takes_tools and not turn.terms.joining_keeps_head:
@@ -219,10 +227,17 @@ class Scheduler:
             losses,
             writes,
             removable,
-            max(growth, 1), unread / requests,
-            
+            max(growth, 1),
+            drift,
             young_for,
         )
+
+    def _carried_over(self, turn: Turn) -> int:
+        """The next working set, going by the block that ends the record, if there is one."""
+        most = self.working_set(turn)
+        if not turn.view.covers:
+            return most // 2
+        return min(len(turn.log.blocks[turn.view.covers[-1].block].text) // 4, most)
 
     def _staying(self, turn: Turn, recent: int) -> int:
         """Tokens before the last exchanges that a rewrite would not remove."""
@@ -233,11 +248,12 @@ class Scheduler:
         shown = zip(view.positions, view.messages, strict=True)
         tokens = sum(message.tokens for at, message in shown if at < recorded)
         if not stops:
-            tokens += OFFER_TOKENS + self.working_set(turn)
+            tokens += OFFER_TOKENS + self._carried_over(turn)
         for at in range(len(turn.branch) - 1, recorded - 1, -1):
             if turn.branch.messages[at].role == "user":
                 return tokens + (turn.branch.messages[at].tokens if at < recent else 0)
         return tokens
+
 
 def density(turn: Turn) -> float:
     """The upstream's tokens for each one that is estimated."""

@@ -76,15 +76,15 @@ def test_without_a_store_a_digest_gives_no_refs():
 def test_a_rewrite_leaves_earlier_chapters_and_the_last_three_exchanges_as_they_are():
     desk = Desk("digest")
     front = []
-    for number in range(4):
+    for number in range(3):
         work(desk, number)
-        desk.read(25, size=8000)
+        desk.read(40, size=8000)
         assert request(desk)
         sent = [message.raw for message in desk.turn.view.messages]
         assert sent[: len(front)] == front
         assert sent[-6:] == [message.raw for message in desk.branch.messages[-6:]]
         front = sent[:-7]
-    assert len(front) > 8
+    assert len(front) > 5
 
 
 def test_a_digest_of_an_earlier_release_stays_until_a_rewrite_replaces_it():

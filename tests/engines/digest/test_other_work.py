@@ -39,7 +39,10 @@ def test_a_conversation_in_chinese_is_kept_whole_and_fits(window):
     desk = Desk("digest", window=window)
     said = []
     for number in range(30):
-        said += [f"第{number}章已经核对完毕。有三处数字不一致。", f"请继续核对第{number + 1}章。不要改动原文。"]
+        said += [
+            f"第{number}章已经核对完毕。有三处数字不一致。",
+            f"请继续核对第{number + 1}章。不要改动原文。",
+        ]
         desk.call("查阅", "这是档案里的一段很长的记载。" * 200, 章节=str(number))
         desk.add("assistant", said[-2])
         desk.add("user", said[-1])

@@ -51,7 +51,9 @@ def test_words_typed_mid_turn_and_a_hooks_rule_stay_whole(desk):
     rule = "Hook: never edit anything under vendor/."
     typed = "The user sent a new message while you were working:\nDo not touch the schema."
     desk.say(f"<system-reminder>{rule}</system-reminder>\nGo on with the parser.")
-    desk.call("Read", f"{'code ' * 900}\n\n<system-reminder>\n{typed}\n</system-reminder>", path="a")
+    desk.call(
+        "Read", f"{'code ' * 900}\n\n<system-reminder>\n{typed}\n</system-reminder>", path="a"
+    )
     desk.say()
     text = digested(desk)
     assert rule in text and typed in text
@@ -110,7 +112,9 @@ def test_replies_plans_and_reports_stay_whole(desk):
 def test_a_text_is_cut_neither_inside_a_sentence_nor_inside_a_list(tokens):
     items = "Three things:\n- the first thing\n- the second thing\n- the third thing"
     text = "\n\n".join(["It begins here. It goes on.", items] * 40)
-    head, _, tail = re.split(r"\n(\[… .*retrieve m00007.* …\])\n", shortened(text, tokens, "m00007"))
+    head, _, tail = re.split(
+        r"\n(\[… .*retrieve m00007.* …\])\n", shortened(text, tokens, "m00007")
+    )
     assert head.endswith(("goes on.", "third thing"))
     assert tail.startswith(("It begins", "Three things"))
 
@@ -123,8 +127,12 @@ def test_a_huge_paste_keeps_its_ends_and_its_ref(desk):
 
 
 def test_deeds_keep_their_true_outcome_and_only_reads_are_counted(desk):
-    failing = "Exit code 1\n" + "--- PASS: TestGood (0.00s)\n" * 40 + "--- FAIL: TestBad (0.01s)\nFAIL"
-    desk.call("Bash", "[main 1a2b3c4] Round half to even\n" + " x.py | 2\n" * 40, command="git commit")
+    failing = (
+        "Exit code 1\n" + "--- PASS: TestGood (0.00s)\n" * 40 + "--- FAIL: TestBad (0.01s)\nFAIL"
+    )
+    desk.call(
+        "Bash", "[main 1a2b3c4] Round half to even\n" + " x.py | 2\n" * 40, command="git commit"
+    )
     desk.call("Bash", failing, command="go test -v ./...")
     desk.call("Bash", "Command running in background with ID: b7f3", command="npm run dev")
     for _ in range(5):
@@ -155,7 +163,9 @@ def test_only_the_newest_to_do_list_stays(desk):
 def edit_source(desk):
     numbered = "".join(f"{n:6}→{line}\n" for n, line in enumerate(SOURCE.splitlines(), 1))
     desk.call("Read", numbered, file_path="src/totals.py")
-    desk.call("Edit", "ok", file_path="src/totals.py", old_string="ROUND_UP", new_string="ROUND_EVEN")
+    desk.call(
+        "Edit", "ok", file_path="src/totals.py", old_string="ROUND_UP", new_string="ROUND_EVEN"
+    )
 
 
 def test_file_text_follows_an_edit_and_is_not_doubted_without_cause(desk):
