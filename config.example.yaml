@@ -45,7 +45,7 @@ limits:
   retry_seconds: 1.5      # first wait before a hidden round is retried
   drain_seconds: 60       # for open streams to finish after SIGTERM
 
-retention:            # checked hourly; nothing is deleted unless one is set
+retention:            # nothing is deleted unless one is set
   days:               # since a session's last request
   size_mb:            # the oldest sessions go first
 

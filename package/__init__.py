@@ -3,7 +3,7 @@
     with foldline.serve(upstream="https://api.openai.com/v1") as proxy:
         client = openai.OpenAI(base_url=proxy.url)
 
-These names are the public API. The packages below this one may change in any release.
+docs/python.md describes these names.
 """
 
 from importlib import import_module

@@ -32,6 +32,7 @@ def environment(tmp_path, monkeypatch):
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     monkeypatch.setenv("PATH", f"{tmp_path}/venv/bin:{os.environ['PATH']}")
     monkeypatch.setenv("FOLDLINE_ADMIN_TOKEN", TOKEN)
+    monkeypatch.setenv("FOLDLINE_FOLD__TRIGGER_TOKENS", "20000")
     monkeypatch.chdir(tmp_path)
     return tmp_path / "venv"
 
@@ -60,6 +61,9 @@ async def test_an_installed_copy_does_the_main_job(
         run(UV, "build", "-q", "--wheel", "-o", tmp_path, ROOT)
     package = next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+{ROOT.as_uri()}"
     run(UV, "pip", "install", "-q", "-p", environment, "-c", ROOT / "constraints.txt", package)
+    (installed,) = environment.glob("lib/*/site-packages")
+    assert (installed / "foldline" / "py.typed").exists()
+    assert not any((installed / name).exists() for name in ("proxy", "storage", "engines"))
     serve = ["foldline", "serve", "--port", "{port}", "--upstream", f"{upstream.url}/v1"]
     async with Process([environment / "bin" / serve[0], *serve[1:], "--db", "log.db"]) as server:
         await main_job(server, upstream, clients)

@@ -5,6 +5,7 @@ import contextlib
 import ssl
 from urllib.parse import urlsplit
 
+import aiohttp
 import pytest
 import trustme
 
@@ -90,3 +91,13 @@ async def test_a_request_is_sent_again_only_if_an_old_connection_dropped_it(star
             await proxy.agent(stream=False).say("Hello.")
     server.close()
     assert len(heard) == (3 if answers else 1)
+
+
+async def test_a_socks_proxy_is_named_as_the_cause(start_proxy, upstream, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "socks5://user:secret@127.0.0.1:1")
+    monkeypatch.setenv("NO_PROXY", "localhost")
+    proxy = await start_proxy()
+    async with aiohttp.request("POST", f"{proxy.url}/v1/embeddings", json={}) as response:
+        message = (await response.json())["error"]["message"]
+    assert "socks5:// proxy" in message and "secret" not in message
+    assert not upstream.received
