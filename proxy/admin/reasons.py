@@ -10,6 +10,8 @@ BYPASS_ADVICE = {
     "no engine": "Take `none` out of --engines or X-Foldline-Engines to save on these.",
     "compact": "Turn off server-side compaction in the client, since foldline does that job.",
     "cachedContent": "Send the whole conversation in place of `cachedContent`.",
+    "streamFunctionCallArguments": "Turn that option off in the client.",
+    "background response": "Turn `background` off in the client.",
     "server holds": "Have the client send its whole history, or start a new conversation.",
     "refuses foldline's view": "foldline tries its view again within an hour. If this goes on, "
     "please report the upstream's error, which the turn's page shows.",
@@ -28,6 +30,9 @@ REWRITES = {
     "rent reached price": "Sending the old messages again had cost as much as replacing them does.",
     "cache expired": "The provider's cache had expired, so a rewrite cost nothing extra.",
     "window": "The conversation was close to the model's window.",
+    "near the window": "The conversation was close to the model's window.",
+    "fold requested": "A fold had been asked for.",
+    "view restored": "A smaller view did not help with a refusal, so the earlier one was put back.",
     "oversized message": "A message was too large for the model's window, and was shortened.",
     "history was revised": "The client changed a message that a digest stood for.",
     "compress": "The model, or you, replaced a range of messages with a summary.",

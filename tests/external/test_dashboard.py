@@ -6,7 +6,15 @@ from pathlib import Path
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from tests.support.visiting import HOSTILE, answer_roles, folded, rolled_over, visit, worked
+from tests.support.visiting import (
+    HOSTILE,
+    SUMMARY,
+    answer_roles,
+    folded,
+    rolled_over,
+    visit,
+    worked,
+)
 
 pytestmark = pytest.mark.external
 expect.set_options(timeout=30_000)  # a page looks for news only every two seconds
@@ -17,12 +25,15 @@ OFFLINE = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-TABS = ("view", "blocks", "carriers", "branches", "events")
+TABS = ("view", "turns", "blocks", "carriers", "branches", "events")
+DOT = "R0lGODlhAQABAAAAACwAAAAAAQABAAACAkQBADs="  # a GIF of one pixel
 PAGES = [
     "/ui",
     *(f"/ui/sessions/task?tab={tab}" for tab in TABS),
     "/ui/sessions/task/refs/m1",
     "/ui/sessions/task/refs/b1",
+    "/ui/sessions/task/turns/3",
+    "/ui/totals?by=model",
     "/ui/search?q=script",
 ]
 
@@ -54,16 +65,93 @@ async def page(proxy):
 
 async def test_a_digest_opens_onto_its_originals(proxy, page):
     await worked(proxy, 40)
-    await page.get_by_role("link", name="task-").click()
+    await page.get_by_role("link", name="Read the files.").click()
     status = await proxy.get("/status/task")
-    dots = await page.locator("path.rewrite").evaluate_all("all => all.map(p => p.outerHTML)")
-    assert "".join(dots).count("h0") == status["rewrites"] > 0
+    assert await page.locator("path.rewrite").count() == status["rewrites"] > 0
     await expect(page.locator(".tile").first).to_contain_text("of a baseline of")
-    digest = page.locator("details.digest")
+    digest = page.locator("details.digest").first
     await digest.locator("summary").click()
     original = digest.locator("details.tool").first
     await original.locator("summary").click()
     await expect(original.locator("pre")).to_contain_text("def f1_99(value)")
+    await digest.locator("pre").first.get_by_role("link", name="m00002").first.click()
+    await expect(page.locator("h1")).to_contain_text("m00002")
+    await expect(page.locator(".arguments")).to_have_text("pathsrc/file_1.py")
+    await page.get_by_role("link", name="Next message").click()
+    await expect(page.locator("#original")).to_contain_text("# secret_1")
+    await page.get_by_role("link", name="Previous message").click()
+    await expect(page.locator("h1")).to_contain_text("m00002")
+
+
+async def test_paging_through_originals_keeps_the_place(proxy, page):
+    agent = proxy.agent(headers={"X-Session-Id": "task"})
+    await agent.work(32, size=500)
+    asked = {"from": "m2", "to": "m57", "summary": SUMMARY}
+    await visit(proxy, "/admin/sessions/task/compress", "POST", json=asked)
+    await agent.say("Go on.")
+    await page.goto("/ui/sessions/task")
+    summary = page.locator("details.summary")
+    await summary.locator("summary").first.click()
+    await summary.get_by_role("link", name="Next").click()
+    await expect(summary).to_contain_text("51–56 of 56")
+    await expect(summary.locator("details").first).to_be_in_viewport()
+    assert page.url.endswith("/ui/sessions/task")
+
+
+async def test_a_turn_is_picked_from_the_chart_or_the_list_and_searched(proxy, page):
+    await worked(proxy, 40)
+    await page.goto("/ui/sessions/task")
+    await page.locator(".chart rect").nth(2).click()
+    await expect(page.locator("h1")).to_have_text("Turn 3 of 41")
+    await page.get_by_label("Words to look for").fill("f2_77")
+    await page.keyboard.press("Enter")
+    await expect(page.locator("#verdict")).to_contain_text("In view.")
+    await page.goto("/ui/sessions/task?tab=turns")
+    await page.get_by_label("Turn number").fill("40")
+    await page.keyboard.press("Enter")
+    await page.get_by_role("link", name="Next turn").click()
+    await expect(page.locator("#unseen")).to_contain_text("# secret_2 ")
+    await page.get_by_label("Words to look for").fill("f2_77")
+    await page.keyboard.press("Enter")
+    await expect(page.locator("#verdict")).to_contain_text("Not in view. The client sent")
+    await page.locator("#verdict").get_by_role("link", name="m00005").click()
+    await expect(page.locator("#original")).to_contain_text("f2_77")
+
+
+async def test_an_image_is_shown_in_its_message_and_in_the_view(proxy, page):
+    image = {"type": "image_url", "image_url": {"url": f"data:image/gif;base64,{DOT}"}}
+    await worked(proxy, 0, task=[{"type": "text", "text": "What is this?"}, image])
+    for path in ("/ui/sessions/task/refs/m1", "/ui/sessions/task/turns/1"):
+        await page.goto(path)
+        if "turns" in path:
+            await page.locator("[data-key=m00001] summary").click()
+        await expect(page.locator("main img")).to_have_js_property("naturalWidth", 1)
+
+
+async def test_a_parallel_sub_agent_never_swaps_the_open_view(proxy, page):
+    agent = await worked(proxy, 1)
+    await page.goto("/ui/sessions/task")
+    helper = proxy.agent(headers=agent.headers, system="You are a sub-agent.")
+    await helper.say("Count the lines.")
+    await expect(page.locator("[data-key=family]")).to_contain_text("Count the lines. sub-agent")
+    for _ in ("followed", "loaded afresh"):
+        await expect(page.locator("#view")).to_contain_text(agent.heard.text)
+        await expect(page.locator("#view")).to_contain_text(agent.system)
+        await page.reload()
+    await page.get_by_role("link", name="Count the lines.").click()
+    await expect(page.locator("#view")).to_contain_text(helper.system)
+
+
+async def test_the_list_is_filtered_and_a_deleted_session_says_so(proxy, page):
+    await worked(proxy, 0, task="Fix the cart.")
+    await worked(proxy, 0, "other", task="Write a poem.")
+    await page.get_by_label("Filter the sessions").fill("cart")
+    await page.keyboard.press("Enter")
+    await expect(page.locator(".sessions tbody tr")).to_have_count(1)
+    await page.get_by_role("link", name="Fix the cart.").click()
+    await expect(page.locator("h1")).to_have_text("Fix the cart.")
+    await visit(proxy, "/admin/sessions/task", "DELETE")
+    await expect(page.locator("main")).to_contain_text("has been deleted")
 
 
 async def test_a_page_follows_the_agent_and_keeps_what_is_open(proxy, page):
@@ -122,10 +210,11 @@ async def test_search_and_export(proxy, page):
     async with page.expect_download() as started:
         await page.get_by_role("link", name="Markdown").click()
     assert agent.heard.text in Path(await (await started.value).path()).read_text()
-    await page.get_by_role("searchbox").fill("secret_3")
+    await page.get_by_role("searchbox").fill("f3_99")
     await page.keyboard.press("Enter")
     await page.locator(".hits summary").first.click()
-    await expect(page.locator("pre")).to_contain_text("def f3_99(value)")
+    await expect(page.locator("mark")).to_have_text("f3_99")
+    await expect(page.locator("mark")).to_be_in_viewport()
 
 
 async def test_every_page_shows_markup_as_text_and_fits_a_phone(proxy, page):
@@ -149,10 +238,15 @@ async def test_it_follows_the_colour_scheme(page):
     assert reds["dark"] < 60 < 200 < reds["light"]
 
 
-async def test_the_token_can_be_pasted(proxy, page):
-    await page.context.clear_cookies()
-    await page.goto("/ui")
-    await page.get_by_label("Admin token").fill(proxy.server.token)
-    await page.get_by_role("button").click()
-    await expect(page.locator("h1")).to_have_text("Sessions")
-    assert page.url == f"{proxy.url}/ui"
+async def test_signing_out_and_in_with_the_whole_link_returns_to_the_page(proxy, page):
+    await worked(proxy, 1)
+    await page.get_by_role("button", name="Sign out").click()
+    await expect(page.locator("h1")).to_have_text("Sign in")
+    await page.goto("/ui/sessions/task/turns/2?q=secret")
+    for pasted, shown in (("wrong", "not the token"), (f"{proxy.url}/ui?token=", "Turn 2 of 2")):
+        await page.get_by_label("Admin token").fill(pasted + proxy.server.token)
+        await page.get_by_role("button").click()
+        await expect(page.locator("main")).to_contain_text(shown)
+    assert page.url == f"{proxy.url}/ui/sessions/task/turns/2?q=secret"
+    [cookie] = await page.context.cookies()
+    assert cookie["expires"] > 0  # it outlasts the browser

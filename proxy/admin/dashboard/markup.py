@@ -28,7 +28,7 @@ SPELLINGS = (
 def linked(text: str, session: str) -> Markup:
     """With each ref as a link. A session's id holds nothing that a URL or an attribute minds."""
     link = rf'<a href="/ui/sessions/{session}/refs/\g<0>">\g<0></a>'
-    return Markup(REF.sub(link, _text(text)))
+    return Markup(REF.sub(link, str(_text(text))))
 
 
 def marked(text: str, query: str) -> Markup:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from foldline.engines.core.branch import Branch
 from foldline.engines.core.log import Log
 from foldline.engines.core.message import Message
-from foldline.engines.core.records import Entry
+from foldline.engines.core.records import Block, Entry
 from foldline.engines.core.refs import Ref
 from foldline.engines.core.turn import Turn
 from foldline.engines.reduction.summary import excerpt
@@ -37,20 +37,23 @@ def items_of(
     log: Log, branch: Branch, messages: Iterable[Message], positions: Iterable[int]
 ) -> Iterator[Item]:
     """A position that the branch does not have is that of a round which was never logged."""
+    starting: dict[int, list[Block]] = {}
+    for block in reversed(log.blocks.values()):
+        starting.setdefault(block.start, []).append(block)
     for message, position in zip(messages, positions, strict=True):
         if not 0 <= position < len(branch):
             is_notice = message.own and message.role == "user"
             yield item("", message, "notice" if is_notice else "hidden round")
         elif message.own:
-            yield _own_item(log, branch, message, position)
+            yield _own_item(log, branch, message, starting.get(position, []))
         else:
             yield _logged_item(log, branch.entries[position], message)
 
 
-def _own_item(log: Log, branch: Branch, message: Message, position: int) -> Item:
+def _own_item(log: Log, branch: Branch, message: Message, blocks: list[Block]) -> Item:
     text = message.prose
-    for block in log.eligible(branch):
-        if block.start == position and block.text == text:
+    for block in blocks:
+        if block.text == text and branch.holds(log.entries[block.read]):
             about = f"{block.topic or 'Stands for'} {branch.span(block.start, block.stop)}"
             ref = str(Ref("b", block.number))
             return Item(ref, block.kind, message.tokens, about, text, "block")

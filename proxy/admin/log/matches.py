@@ -2,7 +2,7 @@
 
 import re
 
-from foldline.engines.core.words import TERMINAL_CODE, locate
+from foldline.engines.core.words import TERMINAL_CODE, locate, words
 
 ESCAPED_SPACE = re.compile(r"\\[nrt]")  # as a call's arguments spell it
 WORD = re.compile(r"\w{1,80}")
@@ -19,6 +19,14 @@ def holds(text: str, query: str) -> bool:
         return True
     unescaped = ESCAPED_SPACE.sub(" ", text).replace('\\"', '"').replace("\\\\", "\\")
     return unescaped != text and wanted in _plain(unescaped)
+
+
+def lacks_a_short_word(text: str, query: str) -> bool:
+    """The index passes over words of one character, so it takes `step_4` for a `step_3`."""
+    wanted = words(query.lower())
+    if not any(len(word) == 1 and word.isascii() for word in wanted):
+        return False
+    return f" {' '.join(wanted)} " not in f" {' '.join(words(text)).lower()} "
 
 
 def best_match(text: str, query: str) -> range:

@@ -10,7 +10,7 @@ from foldline.engines.core.refs import Ref, parse_ref
 from foldline.engines.core.steps import Hit
 from foldline.engines.recall.search import preview
 from foldline.proxy.admin.listing.rows import SessionRow, session_rows
-from foldline.proxy.admin.log.matches import without_colour
+from foldline.proxy.admin.log.matches import lacks_a_short_word, without_colour
 from foldline.proxy.admin.log.stored import Stored, opened
 from foldline.proxy.admin.lookup import find_session, sessions_like
 from foldline.proxy.errors import ProxyError
@@ -66,13 +66,14 @@ async def search(
         if len(found) >= limit:
             break
         hits = await store.search(query, HITS_PER_SESSION + 1, session=id)
-        hits = [hit for hit in hits if not hit.loose] or hits
-        shown = hits[: min(HITS_PER_SESSION, limit - len(found))]
-        if len(hits) > len(shown):
-            more_in.append(id)
         async with opened(services, id) as stored:
-            found += await _found(stored, shown, query)
-            listed.append(stored.listing)
+            candidates = await _found(stored, hits, query)
+        candidates = [hit for hit in candidates if not hit.loose] or candidates
+        shown = candidates[: min(HITS_PER_SESSION, limit - len(found))]
+        if len(candidates) > len(shown):
+            more_in.append(id)
+        found += shown
+        listed.append(stored.listing)
     following = offset + len(listed)
     next_offset = following if listed and following < len(ids) else None
     return Hits(found, await session_rows(store, listed), more_in, named, next_offset)
@@ -130,5 +131,6 @@ async def _found(stored: Stored, hits: Sequence[Hit], query: str) -> list[Found]
         offset = len(without_colour(text[: hit.offset]))
         start, line = preview(without_colour(text), query, offset)
         line = f"…{line}" if start else line
-        found.append(Found(hit.session, str(hit.ref), kind, hit.time, line, hit.loose))
+        loose = hit.loose or lacks_a_short_word(text, query)
+        found.append(Found(hit.session, str(hit.ref), kind, hit.time, line, loose))
     return found

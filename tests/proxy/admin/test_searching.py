@@ -48,7 +48,8 @@ async def test_ids_are_found(proxy, upstream):
 
 async def test_a_loose_match_is_marked_and_colour_hides_nothing(proxy):
     await worked(proxy, 0, task="3 tests \x1b[1;31mFAILED\x1b[0m in checkout")
-    for query, loose in (("tests+failed", False), ("chekout", True), ("failed+zebra", True)):
+    queries = {"3+tests+failed": False, "chekout": True, "failed+zebra": True, "4+tests": True}
+    for query, loose in queries.items():
         [hit] = (await proxy.get(f"/admin/search?q={query}"))["hits"]
         assert (hit["loose"], hit["preview"]) == (loose, "3 tests FAILED in checkout")
     assert '<mark id="match">FAILED</mark>' in await proxy.get("/ui/sessions/task/refs/m1?q=failed")

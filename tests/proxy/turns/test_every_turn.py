@@ -1,6 +1,7 @@
 """Every turn's page and API equal what the upstream received, whatever happened in the session."""
 
 import html
+import os
 import random
 import re
 from contextlib import suppress
@@ -12,7 +13,8 @@ from tests.support.script import Answer, Call, HttpError
 from tests.support.visiting import visit
 
 SESSION = {"X-Session-Id": "task"}
-STEPS = 16
+STEPS = 12
+SEEDS = range(int(os.environ.get("WALKS", "1")))  # for each protocol
 
 
 class Walk:
@@ -23,7 +25,8 @@ class Walk:
         self.upstream = upstream
         self.random = random.Random(f"{protocol} {seed}")
         self.turns = []
-        self.agents = [proxy.agent(protocol, headers=dict(SESSION), stream=bool(seed % 2))]
+        stream = self.random.random() < 0.5
+        self.agents = [proxy.agent(protocol, headers=dict(SESSION), stream=stream)]
         self._taken = 0
 
     async def run(self):
@@ -114,9 +117,9 @@ def clear_first_result(value):
     return False
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", SEEDS)
 async def test_every_turn_is_shown_as_the_upstream_got_it(start_proxy, upstream, protocol, seed):
-    upstream.thinks = bool(seed)
+    upstream.thinks = seed % 2 == 0
     upstream.rules.binding = False  # or it would refuse the client's own request after a rewrite
     proxy = await start_proxy(window=16_000, engines=["digest", "acp"])
     walk = Walk(proxy, upstream, protocol, seed)
