@@ -55,7 +55,7 @@ def point(run: Invocation) -> None:
     variable = BASES[kind]
     only_in_file = env.get(variable) and variable not in run.env and not run.upstream
     if only_in_file and file not in (home / ".gemini/.env", home / ".env"):
-        # Gemini CLI ignores the file unless it trusts the folder, and following it could leak a key.
+        # Gemini CLI may not trust the folder, and following its file could leak a key.
         raise LaunchError(f"{variable} is set only in {file}. Export it, or pass --upstream URL.")
     usual = _vertex(env) if kind == BY_VERTEX else BUILT_IN["gemini"]
     run.env[variable] = run.via(run.upstream or env.get(variable) or usual)

@@ -230,8 +230,9 @@ class OpenCode(RealAgent):
 class Pi(RealAgent):
     def configure(self, upstream, api="openai-completions"):
         model = {"id": "deepseek-flash", "reasoning": True}
+        versions = {"anthropic-messages": "", "google-generative-ai": "/v1beta"}
         provider = {
-            "baseUrl": upstream if api == "anthropic-messages" else f"{upstream}/v1",
+            "baseUrl": upstream + versions.get(api, "/v1"),
             "api": api,
             "apiKey": "dummy",
             "models": [model | {"contextWindow": WINDOW, "maxTokens": OUTPUT}],

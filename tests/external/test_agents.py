@@ -139,7 +139,7 @@ async def test_a_task_outgrows_the_window_and_the_agent_never_compacts(kind, ups
         assert resume[:5] == ["foldline", "run", "--window", str(WINDOW), "--"]
         agent.resuming = resume[-2:]
         await model.finishes("Once more.", resume=True)
-        assert own[-3].cached >= 0.95 * last.tokens
+        assert own[-3].cached >= 0.95 * min(last.tokens, own[-3].tokens)  # it may be a rewrite
         assert BURIED in own[-1].results[0]
         assert not model.compactions
     assert len(await model.sessions()) == 1 + delegates
@@ -256,7 +256,7 @@ async def test_a_running_foldline_is_reused_and_parses_only_what_is_new(
     assert bool(session["name"]) == (kind is not Pi)
 
 
-@pytest.mark.parametrize("kind", ["openai-responses", "anthropic-messages"])
+@pytest.mark.parametrize("kind", ["openai-responses", "anthropic-messages", "google-generative-ai"])
 @offline
 async def test_pi_is_redirected_on_its_other_protocols(kind, upstream, tmp_path):
     model = Model(Pi, upstream, tmp_path)
