@@ -34,7 +34,10 @@ class Walk:
         moves += [self.regenerate, self.without_engines, self.new_prompt, self.refused_view]
         moves += [self.work] * (STEPS - len(moves))
         self.random.shuffle(moves)
-        for move in [self.work, self.work, self.work, *moves]:
+        while not self.turns or "search_context" not in self.upstream.requests[-1].tools:
+            await self.work(self.agents[0])  # until the first rewrite
+        await self.look_up(self.agents[0])
+        for move in moves:
             await move(self.random.choice([self.agents[0], self.random.choice(self.agents)]))
             self.upstream.steps.clear()
 
