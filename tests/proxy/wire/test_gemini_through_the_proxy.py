@@ -60,10 +60,10 @@ async def test_the_sdks_own_chat_passes_a_rewrite_and_costs_less(
             model="mock-model", config=config
         )
         message = TASK
-        for step in range(15):
+        for step in range(26):
             calls = [Call("read", {"path": f"{step}{letter}.py"}) for letter in "ab"]
             upstream.queue(
-                Answer("Now for the next two files.", lookups * (step == 13) + calls, "So.")
+                Answer("Now for the next two files.", lookups * (step == 24) + calls, "So.")
             )
             async for _ in await chat.send_message_stream(message):
                 pass
@@ -77,10 +77,12 @@ async def test_the_sdks_own_chat_passes_a_rewrite_and_costs_less(
     proxy = await start_proxy(upstream=upstream.url, window=50_000, engines=["digest"])
     proxied = await work(proxy.url, [FETCH])
     ours, first, second = upstream.requests[-1].results
-    assert TASK in ours and "secret_13a" in first and "secret_13b" in second
+    assert TASK in ours and "secret_24a" in first and "secret_24b" in second
     [session] = (await proxy.get("/status"))["sessions"]
     assert session["rewrites"] and not session["faults"]
-    assert proxied < await work(upstream.url, [])
+    direct = await work(upstream.url, [])
+    print(f"{proxied / direct:.2f} of the direct bill")
+    assert proxied < direct
 
 
 async def test_a_call_keeps_a_signature_when_ours_came_first(proxy, agent, upstream, tmp_path):
