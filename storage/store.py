@@ -52,6 +52,13 @@ class Listing:
     totals: Totals
 
 
+class Named(NamedTuple):
+    """Where the original with some name is."""
+
+    session: str
+    content: bytes  # its fingerprint
+
+
 class Document(Struct, frozen=True, gc=False):
     """Text to index. A later document with the same ref adds to the earlier one."""
 
@@ -74,6 +81,7 @@ class Batch:
     documents: Sequence[Document] = ()
     marks: Sequence[bytes] = ()  # keys by which `marked` finds the session
     reports: Sequence[Report] = ()
+    names: Mapping[bytes, bytes] = field(default_factory=dict)  # for originals, by fingerprint
 
 
 class Store(Protocol):
@@ -96,6 +104,9 @@ class Store(Protocol):
 
     async def originals(self, session: str, contents: Sequence[bytes]) -> dict[bytes, bytes]:
         """Those of these fingerprints that the session holds, with their bytes."""
+
+    async def named(self, names: Sequence[bytes]) -> dict[bytes, Named]:
+        """Those of the names that some session holds. Each means what it was last given to."""
 
     async def marked(self, marks: Sequence[bytes], limit: int) -> list[Identity]:
         """Sessions that hold any of the marks, most recently updated first."""

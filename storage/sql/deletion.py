@@ -18,7 +18,12 @@ from foldline.storage.sql.database import Cause, Database, Full, Script, run
 from foldline.storage.store import StoreError
 
 SCRUB_DUE = "scrub_due"  # a setting: the cause, and a value that tells one deletion from the next
-ROWS_AT_ONCE = {"records": ("stop", 20), "marks": ("mark", 20), "reports": ("number", 200)}
+ROWS_AT_ONCE = {
+    "records": ("stop", 20),
+    "marks": ("mark", 20),
+    "names": ("name", 20),
+    "reports": ("number", 200),
+}
 TEXTS_AT_ONCE = 8
 
 

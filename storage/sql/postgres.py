@@ -33,7 +33,8 @@ MANY_TERMS = 100
 ROWS_AT_ONCE = 100  # few enough that only a dead server takes `WAIT_SECONDS` over them
 MAINTENANCE_SECONDS = 600.0
 READER_CHECKS = 50
-TABLES = "sessions, records, marks, reports, pieces, links, originals, documents, passages, words"
+TABLES = """sessions, records, marks, names, reports, pieces, links, originals, documents, passages,
+words"""
 TABLES_WITH_TEXT = "sessions, records, pieces, words"
 FAULTS = (
     asyncpg.PostgresError,

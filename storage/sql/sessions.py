@@ -10,6 +10,7 @@ from foldline.engines.core.records import Record
 from foldline.engines.economics.report import Report, Totals
 from foldline.storage.sql import texts
 from foldline.storage.sql.database import Dialect, Row, Script, blob, run, run_among, run_each
+from foldline.storage.sql.names import write_names
 from foldline.storage.sql.packing import pack, unpack
 from foldline.storage.store import Batch, Conflict, Identity, Listing, Stamp
 
@@ -45,6 +46,7 @@ def append(dialect: Dialect, batch: Batch) -> Script[None]:
         "INSERT INTO marks VALUES (?, ?) ON CONFLICT DO NOTHING",
         [(mark, key) for mark in batch.marks],
     )
+    yield from write_names(key, batch.names)
     totals, gain = _totals.decode(packed_totals), Totals()
     rows = []
     for report in batch.reports:

@@ -12,9 +12,10 @@ from foldline.storage.search.scope import Scope
 from foldline.storage.sql import sessions, settings, texts
 from foldline.storage.sql.database import Damaged, Database, Statement, blob
 from foldline.storage.sql.deletion import Deleter
+from foldline.storage.sql.names import read_names
 from foldline.storage.sql.quota import Quota
 from foldline.storage.sql.summaries import read_summaries, write_summaries
-from foldline.storage.store import Batch, Identity, Listing, Stamp, StoreError
+from foldline.storage.store import Batch, Identity, Listing, Named, Stamp, StoreError
 
 # Indexing many passages at once makes fewer segments to merge.
 UPKEEP_DELAY_SECONDS = 1.0
@@ -76,6 +77,9 @@ class SqlStore:
 
     async def originals(self, session: str, contents: Sequence[bytes]) -> dict[bytes, bytes]:
         return await self._database.read(texts.originals(session, contents))
+
+    async def named(self, names: Sequence[bytes]) -> dict[bytes, Named]:
+        return await self._database.read(read_names(names))
 
     async def marked(self, marks: Sequence[bytes], limit: int) -> list[Identity]:
         return await self._database.read(sessions.marked(marks, limit))
