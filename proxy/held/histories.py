@@ -87,7 +87,7 @@ class Histories:
         session = request.session
         session.recipes |= linker.texts
         session.names |= linker.names
-        if linker.before in session.links:
+        if linker.before and linker.before in session.links:
             session.links.remove(linker.before)
         self._shelf.put(session, name, link)
 

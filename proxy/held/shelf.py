@@ -63,7 +63,7 @@ class Shelf:
         by_session: defaultdict[str, dict[bytes, bytes]] = defaultdict(dict)
         for name, place in (await self._places(names)).items():
             by_session[place.session][name] = place.content
-        found = {}
+        found: dict[bytes, Message] = {}
         for session, contents in by_session.items():
             raws = await self._services.store.originals(session, list(contents.values()))
             messages = await off_loop(partial(_described, raws, wire))

@@ -67,6 +67,9 @@ class LastRoundAlone(Reply):
         self.ended = False
         return self._reply.end_round(full)
 
+    def id(self) -> str:
+        return self._reply.id()
+
     def received(self) -> list[Message]:
         return self._reply.received()
 

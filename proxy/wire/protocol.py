@@ -114,6 +114,37 @@ class Round:
         return not said and self.usage.output <= 1 and self.usage.prompt >= full
 
 
+class Reference(Message, frozen=True, gc=False):
+    """Stands for a message that the server holds. Its one part's `name` is that message's id."""
+
+
+class Holding(ABC):
+    """How a protocol lets the server hold a history, which a client then continues by an id."""
+
+    field: str  # the one that names the reply to continue
+    inherited: tuple[str, ...] = ()  # fields that the server supplies where a request has none
+
+    @abstractmethod
+    def continued(self, fields: Fields) -> str | None:
+        """The id of the reply to continue, or "" for none. None if that cannot be told."""
+
+    @abstractmethod
+    def keeps(self, fields: Fields) -> bool:
+        """Whether the client may come back to this request's reply."""
+
+    @abstractmethod
+    def kept_reply(self, received: Sequence[Message]) -> Sequence[Message]:
+        """A reply, less what the upstream would not take back."""
+
+    def kept(self, message: Message) -> Message:
+        """A client's message, less what held only for the request that brought it."""
+        return message
+
+    def id_of(self, message: Message) -> str:
+        """What a `Reference` to this message of a reply would name."""
+        return ""
+
+
 class Reply(ABC):
     """Joins upstream rounds into the one response that the client receives.
 
@@ -126,6 +157,10 @@ class Reply(ABC):
         self.envelope = envelope
         self.hidden = hidden
         self.ended = False  # the round's last event has come, whether or not the server hangs up
+
+    def id(self) -> str:
+        """The id that the client gets, where it can continue a reply by that."""
+        return ""
 
     def is_stream(self, content_type: str) -> bool:
         """Whether a round of this type goes to `feed`, rather than to `load`."""
@@ -170,6 +205,7 @@ class Wire(ABC):
     endpoint: str  # how its path ends
     history_field: str
     takes_text = False  # whether a plain string may stand for the history
+    holding: Holding | None = None
     keep_alive = KEEP_ALIVE  # fills a silence in a stream
 
     def at(self, path: str, query: str) -> "tuple[Wire, str] | None":

@@ -77,6 +77,7 @@ class MessagesReply(Joiner):
         self._visible: list[Json] = []
         self._messages: list[Message] = []  # of the last round, if it is all that is visible
         self._shown = 0
+        self._id = ""  # in the opening that the client gets
 
     def _take(self, value: Json, raw: bytes) -> bytes:
         kind = value.get("type")
@@ -117,6 +118,7 @@ class MessagesReply(Joiner):
         self._draft.reason = string(message.get("stop_reason"))
         blocks = objects(message.get("content"))
         if not self._started:
+            self._id = string(message.get("id"))
             self._open(named({**value, "message": {**message, "content": []}}) if blocks else raw)
         # Blocks that come inside the opening event need hiding and numbering like any others.
         events: list[Json] = []
@@ -149,14 +151,15 @@ class MessagesReply(Joiner):
         blocks = objects(draft.whole["content"]) if draft.whole else streamed
         self._last = draft
         self._visible += (block for block in blocks if not self._hides(block))
-        # The upstream refuses to take back blank text, or thinking with nothing after it.
-        blocks = [b for b in blocks if b.get("type") != "text" or string(b.get("text")).strip()]
-        while blocks and blocks[-1].get("type") in THINKING:
-            blocks.pop()
+        blocks = taken_back(blocks)
         messages = [self._write({"role": "assistant", "content": blocks})] if blocks else []
         self._messages = messages if blocks == self._visible else []
         truncated = draft.reason in ("max_tokens", "model_context_window_exceeded")
         return Round(messages, usage, truncated)
+
+    def id(self) -> str:
+        whole = self._last.whole
+        return string(whole.get("id")) if whole else self._id
 
     def received(self) -> list[Message]:
         return self._messages or [self._write({"role": "assistant", "content": self._visible})]
@@ -181,6 +184,14 @@ class MessagesReply(Joiner):
 
     def _error_events(self, failure: Failure) -> bytes:
         return named({**self._error_of(failure), "type": "error"})
+
+
+def taken_back(blocks: list[Json]) -> list[Json]:
+    """The upstream refuses to take back blank text, or thinking with nothing after it."""
+    kept = [b for b in blocks if b.get("type") != "text" or string(b.get("text")).strip()]
+    while kept and kept[-1].get("type") in THINKING:
+        kept.pop()
+    return kept
 
 
 def _input(arguments: str) -> Json:

@@ -18,6 +18,7 @@ from foldline.proxy.wire.content import (
     result_parts,
     text_item,
 )
+from foldline.proxy.wire.messages.held import Threads
 from foldline.proxy.wire.messages.order import after_first_turn, ordered
 from foldline.proxy.wire.messages.reply import ERROR_TYPES, THINKING, MessagesReply
 from foldline.proxy.wire.ordering import after_compaction
@@ -67,6 +68,7 @@ class Messages(Wire):
     name = "messages"
     endpoint = "/messages"
     history_field = "messages"
+    holding = Threads()
 
     def describe(self, raw: bytes) -> Message:
         return _described(raw, load_object(raw))

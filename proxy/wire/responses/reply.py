@@ -154,10 +154,12 @@ class ResponsesReply(Joiner):
 
     def _own(self, response: Json) -> Json:
         """The response as the client's own request would have had it."""
-        if not self.hidden:
-            return response
         own = dict(response)
         fields = self.envelope.fields
+        if "previous_response_id" in own and "previous_response_id" in fields:
+            own["previous_response_id"] = field_of(fields, "previous_response_id")
+        if not self.hidden:
+            return own
         if tools := objects(own.get("tools")):
             own["tools"] = [tool for tool in tools if string(tool.get("name")) not in self.hidden]
         if isinstance(own.get("instructions"), str):
@@ -228,6 +230,10 @@ class ResponsesReply(Joiner):
         while messages and items[len(messages) - 1].get("type") == "reasoning":
             messages.pop()
         return Round(messages, usage, truncated=draft.response.get("status") == "incomplete")
+
+    def id(self) -> str:
+        last = self._last.response
+        return string(last.get("id") if self._untouched else self._head.get("id", last.get("id")))
 
     def received(self) -> list[Message]:
         return self._received

@@ -20,6 +20,7 @@ from foldline.proxy.wire.content import (
 )
 from foldline.proxy.wire.ordering import after_compaction
 from foldline.proxy.wire.protocol import Additions, Envelope, Fields, Reply, Unreadable, Wire
+from foldline.proxy.wire.responses.held import StoredResponses, reference
 from foldline.proxy.wire.responses.order import ordered
 from foldline.proxy.wire.responses.reply import ResponsesReply
 from foldline.proxy.wire.values import (
@@ -78,6 +79,7 @@ class Responses(Wire):
     endpoint = "/responses"
     history_field = "input"
     takes_text = True
+    holding = StoredResponses()
 
     def describe(self, raw: bytes) -> Message:
         return _described(raw, load_object(raw))
@@ -207,7 +209,7 @@ class Responses(Wire):
 def _described(raw: bytes, item: Json) -> Message:
     kind = string(item.get("type")) or ("message" if "role" in item else "item_reference")
     if kind == "item_reference":
-        raise Unreadable("the server holds part of this conversation (item_reference)")
+        return reference(raw, item)
     if kind == "reasoning":
         return _reasoning(raw, item)
     parts = tuple(_parts(item, kind))

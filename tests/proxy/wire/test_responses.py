@@ -84,9 +84,10 @@ def test_a_history_that_the_server_manages_is_left_alone(fields, reason):
 
 
 @pytest.mark.parametrize("item", [{"type": "item_reference", "id": "msg_1"}, {"id": "msg_1"}])
-def test_a_reference_to_a_stored_item_cannot_be_rewritten(item):
-    with pytest.raises(Unreadable, match="item_reference"):
-        describe(item)
+def test_a_reference_names_a_stored_item(item):
+    assert describe(item).parts[0].name == "msg_1"
+    with pytest.raises(Unreadable, match="no type, role or id"):
+        describe({**item, "id": 1})
 
 
 def test_neighbouring_updates_merge_and_a_role_call_has_no_trigger():

@@ -268,18 +268,6 @@ async def test_the_chatgpt_backend_accepts_views_rounds_and_role_calls(start_pro
         assert not {"tools", "instructions"} & set(request.body)
 
 
-async def test_a_server_held_history_passes_through_with_its_reason(proxy, upstream):
-    client = proxy.agent("responses").client
-    first = await client.responses.create(model="m", input="Remember 7.")
-    raw = await client.responses.with_raw_response.create(
-        model="m", input="Which number?", previous_response_id=first.id
-    )
-    assert "Remember 7." in upstream.requests[-1].text
-    await proxy.flush()
-    status = await proxy.get(f"/status/{raw.headers['X-Foldline-Session']}")
-    assert "previous_response_id" in json.dumps(status)
-
-
 @pytest.mark.parametrize(
     ("status", "name"),
     [(400, "BadRequestError"), (401, "AuthenticationError"), (429, "RateLimitError")],
