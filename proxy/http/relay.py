@@ -7,6 +7,7 @@ import aiohttp
 from aiohttp import web
 
 from foldline.proxy.errors import ProxyError
+from foldline.proxy.held.histories import Histories, spares_reading
 from foldline.proxy.http import residency
 from foldline.proxy.http.downstream import Downstream
 from foldline.proxy.http.routes import error_wire
@@ -33,6 +34,7 @@ class Relay:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._limits = services.settings.limits
+        self._histories = Histories(services)
         self._engines = frozenset(services.settings.engines)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -60,9 +62,10 @@ class Relay:
         services = self._services
         session = agent_request.session
         client = Downstream(request, session.id, self._limits.keep_alive_seconds)
-        transport = HttpTransport(
-            services, agent_request.inbound, agent_request.hidden_tools, destination, client
-        )
+        inbound = agent_request.inbound
+        hidden_tools = agent_request.hidden_tools
+        remember = partial(self._histories.remember, agent_request)
+        transport = HttpTransport(services, inbound, hidden_tools, destination, client, remember)
         with services.sessions.using(session):
             try:
                 await agent_request.answer(transport)
@@ -130,16 +133,10 @@ class Relay:
         owner = services.access.owner(request)
         caller = Caller(owner, wire.name, clients.session_name(headers))
         previous = services.sessions.previous(caller, data)
-        body, heavy = await self._split(wire, data, previous.body if previous else None)
+        earlier = previous.body if previous and spares_reading(previous.body) else None
+        body, heavy = await self._split(wire, data, earlier)
 
         model = services.models.get(destination.route.base, body.envelope.model, headers, owner)
-        if model.discovery is None and len(data) > DISCOVERY_BYTES:
-            model.discovery = services.spawn(
-                discover(model, destination.headers, services.upstream)
-            )
-            if not (window or model.window or model.input_limit):
-                await asyncio.wait([model.discovery], timeout=DISCOVERY_SECONDS)
-
         inbound = Inbound(
             owner=owner,
             body=body,
@@ -152,7 +149,16 @@ class Relay:
             agent=agent_product(headers),
             parent=parent_name(headers),
         )
-        session = await services.sessions.find(caller, body)
+        inbound = await self._histories.expand(inbound)
+
+        if model.discovery is None and len(data) + inbound.body.unspelled > DISCOVERY_BYTES:
+            model.discovery = services.spawn(
+                discover(model, destination.headers, services.upstream)
+            )
+            if not inbound.stated_window:
+                await asyncio.wait([model.discovery], timeout=DISCOVERY_SECONDS)
+
+        session = await services.sessions.find(caller, inbound.body)
         return await AgentRequest.open(services, session, inbound)
 
     async def _split(self, wire: Wire, data: Chunks, earlier: Body | None) -> tuple[Body, bool]:

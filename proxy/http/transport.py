@@ -1,6 +1,7 @@
 """One request's rounds over HTTP: each goes upstream, and the client gets one reply."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from aiohttp import ClientResponse
 
@@ -15,7 +16,7 @@ from foldline.proxy.services import Services
 from foldline.proxy.upstream.client import Headers, end_to_end, retry_after
 from foldline.proxy.upstream.destination import Destination
 from foldline.proxy.wire.last_round import reply_for
-from foldline.proxy.wire.protocol import Additions, Failure, Round, Unreadable
+from foldline.proxy.wire.protocol import Additions, Failure, Reply, Round, Unreadable
 
 
 class HttpTransport:
@@ -26,16 +27,20 @@ class HttpTransport:
         hidden_tools: frozenset[str],
         destination: Destination,
         client: Downstream,
+        on_reply: Callable[[Reply, Outgoing], Awaitable[None]],
     ) -> None:
+        """`on_reply` gets the whole reply and its last round, before the client sees it end."""
         self.spoke = False
         self.retry_after = 0.0
         self._services = services
         self._inbound = inbound
         self._destination = destination
         self._client = client
-        self._offers_tools = False  # in the newest round
+        self._on_reply = on_reply
+        self._newest: Outgoing
         body = inbound.body
-        self._reply = reply_for(body.wire, body.envelope, hidden_tools, lambda: self._offers_tools)
+        envelope = inbound.held.envelope if inbound.held else body.envelope
+        self._reply = reply_for(body.wire, envelope, hidden_tools, self._offers_tools)
         self._held = b""  # output that arrived with a round's end
         self._answered = False  # an earlier round has succeeded
         self._giving_way: asyncio.TimerHandle | None = None
@@ -45,7 +50,7 @@ class HttpTransport:
         url = self._destination.route.url
         self.spoke = False
         self.retry_after = 0.0
-        self._offers_tools = bool(outgoing.additions.tools)
+        self._newest = outgoing
         self._giving_way = self._services.roles.give_way(self._destination, self._inbound.model)
         try:
             async with upstream.request("POST", url, self._headers(outgoing), outgoing.body) as got:
@@ -74,6 +79,7 @@ class HttpTransport:
 
     async def finish(self) -> None:
         self._services.roles.accept(self._inbound.owner)
+        await self._on_reply(self._reply, self._newest)
         await self._client.end(self._take_held() + self._reply.finish())
 
     async def fail(self, failure: Failure) -> None:
@@ -87,6 +93,9 @@ class HttpTransport:
         self._client.headers = Headers({"Content-Type": "application/json"})
         body = self._inbound.body.wire.error(error.status, str(error), error.code)
         return Failure(error.status, body)
+
+    def _offers_tools(self) -> bool:
+        return bool(self._newest.additions.tools)
 
     def _headers(self, outgoing: Outgoing) -> Headers:
         headers = self._destination.headers_for(self._inbound.body.wire, outgoing.additions)

@@ -51,6 +51,7 @@ from foldline.proxy.request.terms import (
 )
 from foldline.proxy.request.transport import Transport
 from foldline.proxy.services import Services
+from foldline.proxy.sessions.branch_cache import BranchCache
 from foldline.proxy.sessions.live import reply_mark
 from foldline.proxy.sessions.placement import Place, note_handover, place
 from foldline.proxy.sessions.session import Session, no_change
@@ -119,6 +120,10 @@ class AgentRequest:
         """Log what is new in the request, and find its branch."""
         placed = await place(services, session, inbound)
         return cls(services, session, inbound, placed, await previous_turn(session, placed))
+
+    @property
+    def cache(self) -> BranchCache:
+        return self._cache
 
     @property
     def hidden_tools(self) -> frozenset[str]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from foldline.engines.suite import Lineup
+from foldline.proxy.held.link import Held
 from foldline.proxy.sessions.branch_cache import BranchCache
 from foldline.proxy.upstream.models import Model
 from foldline.proxy.wire.body import Body
@@ -20,6 +21,7 @@ class Inbound:
     heavy: bool = False  # so much is new that the work on it should leave the event loop
     agent: str = ""  # the product that its User-Agent header names
     parent: str = ""  # for a sub-agent, the client's name for the session that started it
+    held: Held | None = None  # if the client may leave its history to the server
 
     @property
     def stated_window(self) -> int | None:

@@ -100,13 +100,18 @@ def additions_for(
 
 
 def untouched(turn: Turn, body: Body) -> Outgoing:
+    """The client's own request, with its history written out if the server does not hold it."""
+    if body.forwardable:
+        data = bytes(body.spelling)
+    else:
+        data = Splicer(body.wire).splice(body.envelope, NO_ADDITIONS, body.history)
     return Outgoing(
-        body=bytes(body.spelling),
+        body=data,
         messages=body.history,
         positions=range(len(body.history)),
         additions=NO_ADDITIONS,
         estimate=history_estimate(turn),
-        is_own=True,
+        is_own=body.forwardable,
         altered=False,
     )
 

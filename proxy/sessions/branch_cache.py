@@ -28,7 +28,7 @@ class BranchCache(Struct, eq=False):
 
     @property
     def size(self) -> int:
-        return len(self.body.spelling) * BYTES_PER_BODY_BYTE
+        return (len(self.body.spelling) + self.body.unspelled) * BYTES_PER_BODY_BYTE
 
     def overlap(self, branch: Branch) -> int:
         """How many entries the two branches share."""

@@ -159,6 +159,12 @@ class Sessions:
         await asyncio.gather(*(self._store(session, patient=True) for session in self._due()))
         self._evict()
 
+    async def store_now(self, session: Session) -> None:
+        """Store what trails of one session, unless the store is known to be down."""
+        self._touch(session)
+        if not session.failure:
+            await self._store(session, patient=False)
+
     async def trail(self) -> None:
         """One session at a time, so that a commit which a request waits for is next in line."""
         usual = 0 if self.store.shared else TRAIL_SECONDS

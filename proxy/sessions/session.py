@@ -27,6 +27,7 @@ from foldline.engines.core.records import (
 )
 from foldline.engines.core.refs import Ref
 from foldline.engines.economics.report import Report
+from foldline.proxy.held.link import Link
 from foldline.proxy.sessions.branch_cache import BranchCache
 from foldline.storage.store import Batch, Conflict, Document, Identity, Stamp, Store, StoreError
 
@@ -37,6 +38,7 @@ MANY_RECORDS = 2000  # work on more than these leaves the event loop
 SESSION_BYTES = 12_000
 RECORD_BYTES = 600
 MAX_WAITING_REPORTS = 10_000
+MAX_LINKS = 8
 
 
 class Caller(NamedTuple):
@@ -57,7 +59,9 @@ class Session:
         self.epoch = 0  # rises whenever records are taken back, which may renumber entries
         self.caches: list[BranchCache] = []  # of its recent branches, newest last
         self.reports: deque[Report] = deque(maxlen=MAX_WAITING_REPORTS)
-        self.recipes: dict[bytes, bytes] = {}  # what those reports name, by fingerprint
+        self.recipes: dict[bytes, bytes] = {}  # what reports and `names` name, by fingerprint
+        self.names: dict[bytes, bytes] = {}  # ids of held replies, to be stored likewise
+        self.links: deque[Link] = deque(maxlen=MAX_LINKS)  # the newest of those replies
         self.marks: list[bytes] = []  # keys by which the store will find the session again
         self.failure = ""  # why the store last failed, until a write succeeds
         self.users = 0  # requests and background jobs under way
@@ -81,7 +85,7 @@ class Session:
     @property
     def unsaved(self) -> bool:
         whole = len(self.log.records) if self._whole is None else self._whole
-        return whole > self._stamp.length or bool(self.reports or self.marks)
+        return whole > self._stamp.length or bool(self.reports or self.marks or self.names)
 
     @property
     def undecided(self) -> bool:
@@ -185,6 +189,8 @@ class Session:
         self.marks.clear()
         self.reports.clear()
         self.recipes.clear()
+        self.names.clear()
+        self.links.clear()
 
     async def save(self, now: float) -> None:
         """Store all that is new. The caller holds `lock`."""
@@ -213,6 +219,7 @@ class Session:
             batch = Batch(
                 self.identity, stamp, now, records, marks=self.marks[:], reports=list(self.reports)
             )
+            batch.names = self.names.copy()
             # A rewind makes a new index of entries, so a thread can go on reading this one.
             gather = partial(_texts, records, log.entries, log.unsaved)
             texts = await asyncio.to_thread(gather) if len(records) > MANY_RECORDS else gather()
@@ -231,6 +238,7 @@ class Session:
                 self.reports.popleft()
             for content in recipes:
                 del self.recipes[content]
+            self.names = dict(self.names.items() - batch.names.items())
             stop = stamp.length + len(records)
             taken_back = epoch != self.epoch and log.records[stamp.length : stop] != records
             if taken_back or stamp != self._stamp:

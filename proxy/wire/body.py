@@ -90,6 +90,8 @@ class Body:
     same: int  # how many of `history` came over from the previous body
     spelling: Spelling = field(default_factory=Spelling)
     prompt: bytes = b""  # the fingerprint of all that the model reads beside the history
+    unspelled: int = 0  # bytes of earlier messages that the client left to the server
+    forwardable: bool = True  # False if the server does not hold what the client left to it
 
     def resembles(self, data: Chunks) -> bool:
         """A cheap guess at whether `data` continues this body."""
@@ -133,16 +135,16 @@ def split(wire: Wire, data: Chunks, previous: Body | None, shared: int, max_mess
 
     leading = list(takewhile(lambda message: message.role == "system", messages))
     history = messages[len(leading) :]
-    if not history:
+    if not history and not (wire.holding and wire.holding.continued(fields)):
         raise Unreadable(f"no {wire.history_field}")
     if previous and _same_envelope(previous, wire, fields, leading):
         envelope = previous.envelope
         prompt = previous.prompt
     else:
         envelope = wire.envelope(fields, leading)
-        prompt = _prompt(envelope)
+        prompt = prompt_in(envelope)
     envelope = wire.with_history(envelope, history)
-    same = _carried_over(history, previous, max(shared - len(leading), 0))
+    same = carried_over(history, previous, max(shared - len(leading), 0))
     return Body(wire, envelope, history, same, spelling, prompt)
 
 
@@ -153,7 +155,7 @@ def _same_envelope(
     return previous.wire == wire and envelope.leading == leading and envelope.fields == fields
 
 
-def _prompt(envelope: Envelope) -> bytes:
+def prompt_in(envelope: Envelope) -> bytes:
     texts = []
     for name, value in sorted(envelope.fields.items()):
         if name not in SETTINGS and value.startswith((b'"', b"[", b"{")):
@@ -161,7 +163,7 @@ def _prompt(envelope: Envelope) -> bytes:
     return prompt_of(envelope.system, texts)
 
 
-def _carried_over(history: list[Message], previous: Body | None, at_least: int) -> int:
+def carried_over(history: list[Message], previous: Body | None, at_least: int) -> int:
     """How many messages at the start of the history are the previous body's own objects."""
     before = previous.history if previous else []
     same = at_least
