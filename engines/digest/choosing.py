@@ -6,9 +6,8 @@ age and by claim: a reply outlasts a remark of the same age, and a remark outlas
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from foldline.engines.core.refs import Ref
 from foldline.engines.digest.lines import Claim, Line

@@ -6,6 +6,7 @@ doubt, and the record says so once.
 """
 
 import posixpath
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -23,9 +24,10 @@ RANKED_CHARACTERS = 250_000  # of the newest passages
 PASSAGE_CHARACTERS = 40_000
 PIECE_CHARACTERS = 400
 TELLING_CHARACTERS = 12  # a shorter line, such as a lone brace, says nothing of where it is from
-PATIENCE = 16  # messages, after which a passage is half as likely to be needed
+PATIENCE = 16  # messages, after which a file is half as likely to be needed
 READ = 0.3  # what a piece is worth beyond the attention that its names draw
 WRITTEN = 0.8  # likewise, if the agent wrote it
+NAMED = 2.0  # how much the attention that its own name draws does for a file
 FRAME_TOKENS = 12
 TITLE = "Parts of the files in use, as last known."
 DOUBT = "A command has run since that may have changed them: read a file before relying on it."
@@ -71,9 +73,14 @@ class Files:
         sizes = accumulate(len(passage.text) for passage in reversed(passages))
         passages = passages[sum(size > RANKED_CHARACTERS for size in sizes) :]
         pieces = {passage: list(_pieces(passage.text)) for passage in passages}
+        touched = {passage.path: passage.position for passage in self._passages}
+        named: defaultdict[str, float] = defaultdict(float)
+        for name, weight in attention.items():
+            named[posixpath.basename(name)] += weight
         ranked = []
         for number, passage in enumerate(passages):
-            freshness = 1 / (1 + (len(scope.branch) - passage.position) / PATIENCE)
+            freshness = 1 / (1 + (len(scope.branch) - touched[passage.path]) / PATIENCE)
+            freshness *= 1 + NAMED * named[posixpath.basename(passage.path)]
             for at, piece in enumerate(pieces[passage]):
                 drawn = sum(attention.get(name, 0.0) for name in names_in(piece))
                 ranked.append(

@@ -1,8 +1,7 @@
 """What a record is made of: lines, each with a claim on the record's budget."""
 
+from dataclasses import dataclass, field
 from enum import IntEnum
-
-from msgspec import Struct
 
 from foldline.engines.core.message import count_tokens
 
@@ -21,7 +20,8 @@ class Claim(IntEnum):
     WORDS = 6  # what the user or the system said, and the newest plan
 
 
-class Line(Struct, eq=False, gc=False):
+@dataclass(slots=True, eq=False)
+class Line:
     """One item of the record. Quoted text may run over many lines of print."""
 
     position: int  # of the message that it tells of
@@ -34,8 +34,12 @@ class Line(Struct, eq=False, gc=False):
     repeated: bool = False  # a later message says the same
     changed_at: int = 0  # the position of a call that altered this line after it was read
     block: int = 0  # the number of another engine's block, whose text this is
+    tokens: int = field(init=False)
 
-    @property
-    def tokens(self) -> int:
+    def __post_init__(self) -> None:
+        self.measure()
+
+    def measure(self) -> None:
+        """Call this after a change to the text or the lead."""
         frame = TAG_TOKENS + count_tokens(self.source) if self.tag else 0
-        return count_tokens(self.text) + count_tokens(self.lead) + REF_TOKENS + frame
+        self.tokens = count_tokens(self.text) + count_tokens(self.lead) + REF_TOKENS + frame

@@ -187,19 +187,20 @@ def _with_questions(questions: list[Line], heard: list[Line]) -> list[Line]:
     if not answers:
         return [*questions, *heard]
     answers[0].lead = "\n".join(filter(None, [*unplaced, answers[0].lead]))
+    for answer in answers:
+        answer.measure()
     return heard
 
 
 def _quote(piece: Said, position: int) -> Line:
     claim, tag = QUOTED[piece.kind]
-    line = Line(position, claim, piece.text.strip(), tag)
-    if piece.kind in ("rules", "report", "result", "answer"):
-        line.source = piece.source
+    text = piece.text.strip()
+    source = piece.source if piece.kind in ("rules", "report", "result", "answer") else ""
     if piece.kind == "reminder" and piece.source == "mid-turn":
-        line.claim = Claim.WORDS  # it says that it is the user's, but any tool could print that
+        claim = Claim.WORDS  # it says that it is the user's, but any tool could print that
     elif piece.kind == "result":
-        line.text = abridged(line.text, RESULT_TOKENS)
-    return line
+        text = abridged(text, RESULT_TOKENS)
+    return Line(position, claim, text, tag, source)
 
 
 def _attachments(message: Message, position: int) -> list[Line]:

@@ -7,10 +7,8 @@
 """
 
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from foldline.engines.core.checkpoints import Wish, newest_checkpoint, writer_of
 from foldline.engines.core.message import MESSAGE_TOKENS, count_tokens

@@ -73,3 +73,4 @@ def _amend(line: Line, source: str, action: Action) -> None:
         else:
             known = False
     line.source = source + (EDITED if known else CHANGED)
+    line.measure()

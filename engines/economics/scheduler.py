@@ -51,7 +51,7 @@ READING_TOKENS = 400
 READINGS_IN_MIND = 12  # hiding more than these at once loses no more than hiding them later
 REREADING = 2.0  # how much more a fact costs an agent that cannot retrieve it by its ref
 RESULTS_SHARE = 0.25  # of a history, from which on its client counts as having tools in text
-EARLY_SHARE = 0.2  # of the losses; the rest would come with the next rewrite anyway
+EARLY_SHARE = 0.1  # of the losses; the rest would come with the next rewrite anyway
 YOUNG_MARGIN = 8.0
 DENSEST = 3.0
 # Of the working set, when nothing is cached: either every request pays for it in full, or there has

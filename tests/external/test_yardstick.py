@@ -1,4 +1,4 @@
-"""The replay yardstick, on part of the corpus. docs/performance.md has the whole runs."""
+"""The yardsticks, on part of their sessions. docs/performance.md has the whole runs."""
 
 import json
 import subprocess
@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 import pytest
+
+from bench import field
 
 pytestmark = [pytest.mark.external, pytest.mark.timeout(600)]
 
@@ -38,3 +40,7 @@ def test_recorded_sessions_replay_without_a_fault_for_less(flags, options):
     assert report["faults"] == []
     assert report["proxy"]["orders_lost"] == 0
     assert report["ratio"]["cost"] < 1
+
+
+def test_what_the_model_knows_and_what_users_pay_have_not_got_worse():
+    assert field.regressions(field.figures(SHARED)) == {}
