@@ -39,7 +39,7 @@ def choose(lines: list[Line], scope: Scope, budget: Budget) -> list[Line | int]:
     """Each line as it stays, perhaps shortened. A line that is left out becomes its position."""
     choice = _Choice(scope, budget.tokens)
     words = [line for line in lines if line.claim == Claim.WORDS]
-    between = sorted(reversed(words[1:-1]), key=lambda line: line.tokens > SHORT_TOKENS)
+    between = sorted(words[1:-1], key=lambda line: (line.tokens > SHORT_TOKENS, -line.position))
     words = list(dict.fromkeys([*words[-1:], *words[:1], *between]))
     rules = [line for line in reversed(lines) if line.claim == Claim.RULES]
     rules.sort(key=lambda line: line.tag == "tool-text")

@@ -52,7 +52,9 @@ READINGS_IN_MIND = 12  # hiding more than these at once loses no more than hidin
 REREADING = 2.0  # how much more a fact costs an agent that cannot retrieve it by its ref
 RESULTS_SHARE = 0.25  # of a history, from which on its client counts as having tools in text
 EARLY_SHARE = 0.1  # of the losses; the rest would come with the next rewrite anyway
-YOUNG_MARGIN = 8.0
+# Most conversations end early, before the reads that a rewrite saves add up to what it cost. So a
+# first rewrite waits until it would add no more than this share to the bill so far.
+RISKED_SHARE = 0.1
 DENSEST = 3.0
 # Of the working set, when nothing is cached: either every request pays for it in full, or there has
 # been a pause, in which files may have changed and after which the work often turns elsewhere.
@@ -69,12 +71,7 @@ class Account(NamedTuple):
     removable: float
     growth: float  # tokens per request
     drift: float  # what each request adds to the losses
-    young_for: float  # requests, during which the first rewrite needs a wide margin
-
-    @property
-    def price(self) -> float:
-        margin = YOUNG_MARGIN if self.young_for > 0 else 1
-        return (self.losses + self.writes) * margin
+    young_for: float  # requests, before which a first rewrite would risk too much
 
 
 class _ResultsInText(Scan):
@@ -154,7 +151,7 @@ class Scheduler:
         account = self._account(turn)
         if account.removable <= 0:
             return ""
-        if account.rent >= account.price:
+        if account.rent >= account.losses + account.writes and account.young_for <= 0:
             return "rent reached price"
         # With the cache gone, the removable tokens would be written again, and the rest no more.
         saved = account.rent + account.removable * _write_price(turn)
@@ -219,8 +216,8 @@ class Scheduler:
         if not view.plan:
             if turn.terms.takes_tools and not turn.terms.joining_keeps_head:
                 written += turn.head_tokens  # the proxy's tools join, and break the whole cache
-            # Most conversations end early, before the reads that a rewrite saves add up to a write.
-            young_for = turn.terms.prices.cache_write * density(turn) / _read_price(turn) - requests
+            stake = (written + removable * RECORDED_SHARE + OFFER_TOKENS) * _write_price(turn)
+            young_for = _requests_until_spent(turn, replies, stake / RISKED_SHARE)
         writes = written * _write_price(turn)
         return Account(
             rent * _read_price(turn),
@@ -253,6 +250,16 @@ class Scheduler:
             if turn.branch.messages[at].role == "user":
                 return tokens + (turn.branch.messages[at].tokens if at < recent else 0)
         return tokens
+
+
+def _requests_until_spent(turn: Turn, replies: list[int], amount: float) -> float:
+    """How soon an unchanged conversation will have cost this much; negative if it already has."""
+    prices = turn.terms.prices
+    read = sum(turn.head_tokens + turn.branch.totals[at] for at in replies)
+    output = sum(turn.branch.messages[at].tokens for at in replies)
+    spent = (turn.estimate * prices.cache_write + output * prices.output) * density(turn)
+    spent += read * _read_price(turn)
+    return (amount - spent) / (turn.estimate * _read_price(turn))
 
 
 def density(turn: Turn) -> float:
