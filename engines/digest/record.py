@@ -242,7 +242,8 @@ class Record:
         draft.new[-1] = _extended(draft.new[-1], working, ENDING)
         full = work + growth > self._budget.work
         full |= draft.tokens + max(growth, self._budget.tokens // 10) > self._budget.tokens
-        if full and writer_of(self._turn):
+        # A first chapter is long, and says little of how fast the record will grow.
+        if full and writer_of(self._turn) and digests_in_force(self._turn):
             draft.wish = self._wish(draft)
         draft.tokens += count_tokens(working)
         return draft
@@ -259,7 +260,7 @@ class Record:
             if stop > start and work_tokens(self._reading.lines(stop, self._scope.cut)) <= half:
                 folded = work_tokens(self._reading.lines(start, stop))
                 tokens = min(tokens, folded // WORTH_FOLDING)
-                return Wish(stop, tokens) if tokens >= LEAST_CHECKPOINT else None
+                return Wish(stop, tokens) if tokens >= LEAST_CHECKPOINT and folded >= half else None
         return None
 
 
