@@ -17,7 +17,8 @@ from foldline.engines.digest.scope import Scope
 WORDS_SHARE = 0.8
 SHORT_TOKENS = 250  # what each of the user's messages gets before any gets more
 GAP_TOKENS = 6  # the mark of what is left out next to a line
-LIFETIMES = {Claim.LOOK: 1, Claim.DEED: 2, Claim.REMARK: 8, Claim.REPLY: 40}
+LIFETIMES = {Claim.LOOK: 1, Claim.DEED: 2, Claim.REMARK: 8, Claim.REPLY: 40, Claim.ASKED: 400}
+REPORT_AGING = 3  # the agent has told the user what mattered in a report
 NEWBORN_AGE = 10  # messages
 LONG_TOKENS = 1000  # a line of this size ages twice as fast
 
@@ -64,6 +65,8 @@ def cut_to(line: Line, tokens: int, scope: Scope) -> Line:
 
 def _age(line: Line, scope: Scope) -> float:
     age = scope.cut - line.position + NEWBORN_AGE
+    if line.claim == Claim.REPLY and line.tag == "tool-text":
+        age *= REPORT_AGING
     return age * (1 + line.tokens / LONG_TOKENS) / LIFETIMES[line.claim]
 
 

@@ -4,18 +4,17 @@ A call that changed something, failed or is still running gets a line with its t
 reads and searches are merely listed. A tool that is not understood keeps the gist of its result.
 """
 
-import re
-
 from foldline.engines.digest.lines import Claim, Line
 from foldline.engines.digest.quoting import one_line
 from foldline.engines.digest.results import abridged
 from foldline.engines.toolcalls.facts import Action, Outcome, Use
 
 TARGET_CHARACTERS = 160
+ENDING_CHARACTERS = 80
+PATHS_CHARACTERS = 640
 OUTCOME_CHARACTERS = 200
 RESULT_TOKENS = 300
 PAGE_TOKENS = 200
-CHANGE_DIRECTORY = re.compile(r"^cd \S{1,300} &&")
 FILE_CHANGES = ("write", "edit", "delete")
 
 
@@ -32,22 +31,38 @@ def line_of(use: Use, position: int) -> Line | None:
         tokens = PAGE_TOKENS if action.kind == "fetch" else RESULT_TOKENS
         text = abridged(outcome.output, tokens)
         return Line(position, Claim.DEED, text, "tool-text", lead=call_of(action))
-    if ended_well and action.only_looks:
+    if ended_well and action.only_looks and not (action.job or _tells_state(use)):
         return Line(position, Claim.LOOK, " ".join(map(_short_path, action.reads[:8])))
-    return Line(position, Claim.DEED, f"{call_of(action)} → {_told(action, outcome)}")
+    waited = f"waited for job {one_line(action.job, 40)}: " if action.job else ""
+    return Line(position, Claim.DEED, f"{waited}{call_of(action)} → {_told(action, outcome)}")
 
 
 def call_of(action: Action) -> str:
-    target = CHANGE_DIRECTORY.sub("", action.target)
     if action.kind in FILE_CHANGES and not action.command:
         paths = [*action.writes, *(f"(deleted) {path}" for path in action.deletes)]
-        return one_line(f"{action.tool} {' '.join(paths) or target}", 4 * TARGET_CHARACTERS)
-    return one_line(f"{action.tool} {target}", TARGET_CHARACTERS)
+        return one_line(f"{action.tool} {' '.join(paths) or action.target}", PATHS_CHARACTERS)
+    text = f"{action.tool} {action.target}"
+    if len(text) <= TARGET_CHARACTERS + ENDING_CHARACTERS or not action.command:
+        return one_line(text, TARGET_CHARACTERS + ENDING_CHARACTERS)
+    # A script's last command may undo the rest.
+    ending = text[-ENDING_CHARACTERS:].split(maxsplit=1)[-1:]
+    return f"{one_line(text, TARGET_CHARACTERS)} {one_line(''.join(ending), ENDING_CHARACTERS)}"
 
 
 def _is_foreign(action: Action) -> bool:
-    """Whether its result is neither a file nor a command's output, which the agent can get anew."""
-    return action.kind in ("unknown", "fetch") and not action.command
+    """Whether its result is neither a file nor a local command's output, which is easy to get."""
+    if action.command:
+        return action.only_looks and not action.job and _runs(action, "gh")
+    return action.kind in ("unknown", "fetch")
+
+
+def _tells_state(use: Use) -> bool:
+    """Whether it is a short look at the repository: its branch, or whether it is clean."""
+    return _runs(use.action, "git") and len(use.outcome.output) <= OUTCOME_CHARACTERS
+
+
+def _runs(action: Action, program: str) -> bool:
+    return any(words[:1] == (program,) for words in action.programs)
 
 
 def _short_path(path: str) -> str:
@@ -60,8 +75,11 @@ def _told(action: Action, outcome: Outcome) -> str:
         return verdict
     output = outcome.output.strip()
     telling = output if len(output) <= OUTCOME_CHARACTERS else outcome.line
-    if not telling and outcome.failed:
-        telling = output
+    if outcome.status == "ok" and action.masked and not action.only_looks:
+        verdict = "exit status not shown"  # as after `make | tail`
+        telling = telling or output
+    elif outcome.status != "ok":
+        telling = telling or output
     return f"{verdict}: {one_line(telling, OUTCOME_CHARACTERS)}" if telling else verdict
 
 

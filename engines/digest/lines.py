@@ -16,8 +16,9 @@ class Claim(IntEnum):
     DEED = 2  # a call that changed something, failed or is still running
     REMARK = 3  # what the agent said between calls
     REPLY = 4  # what the agent told the user, and what a sub-agent told the agent
-    RULES = 5  # a skill, a rules file or a client's reminder
-    WORDS = 6  # what the user or the system said, and the newest plan
+    ASKED = 5  # a reply with a question that the user answered in few words
+    RULES = 6  # a skill, a rules file or a client's reminder
+    WORDS = 7  # what the user or the system said, and the newest plan
 
 
 @dataclass(slots=True, eq=False)

@@ -101,8 +101,8 @@ class Names:
 
 
 def _names_of(message: Message) -> tuple[str, ...]:
-    texts = [ESCAPE.sub(" ", p.text) if p.kind == "call" else p.text for p in message.parts]
-    return names_in("\n".join(texts))
+    texts = [part.text for part in message.parts]
+    return names_in(ESCAPE.sub(" ", "\n".join(texts)))
 
 
 def attention(sightings: list[Sighting], now: int) -> dict[str, float]:

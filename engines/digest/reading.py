@@ -25,6 +25,8 @@ from foldline.engines.toolcalls.uses import Reader
 
 WORKING_MESSAGES = 300  # the working set is drawn from this many of the newest
 KEPT_TASK_LISTS = 100
+QUESTION_CHARACTERS = 1500  # at the end of a reply
+ANSWER_CHARACTERS = 400
 
 QUOTED: dict[SaidKind, tuple[Claim, str]] = {
     "user": (Claim.WORDS, "user-said"),
@@ -81,6 +83,8 @@ class Reading(Scan):
             lines += _attachments(message, position)
             if any(piece.kind == "result" for piece in said):
                 self._rank_reply(Claim.REMARK)
+            elif _answers(said, reply_before(branch, position)):
+                self._rank_reply(Claim.ASKED)
         self._lines.append(lines)
 
     def reread(self, branch: Branch, position: int) -> bool:
@@ -124,6 +128,11 @@ class Reading(Scan):
     def _use(self, use: Use, position: int) -> list[Line]:
         if use.outcome.status == "running":
             self._jobs.setdefault(use.outcome.job, position)
+        elif use.action.command:
+            # The same command has now run to its end, so nobody waits for an earlier run.
+            for job, action in self._reader.running.items():
+                if action.command == use.action.command:
+                    self._jobs.pop(job, None)
         if not use.outcome.failed:
             self._standing.follow(use.action, position)
         quotes = self._quotes(use.said, position, use.action)
@@ -139,7 +148,7 @@ class Reading(Scan):
         in_call = [line for line in quotes if line.tag.startswith("agent")]
         in_result = [line for line in quotes if not line.tag.startswith("agent")]
         if any(piece.kind == "answer" for piece in use.said):
-            self._rank_reply(Claim.REPLY)
+            self._rank_reply(Claim.ASKED)
             return _with_questions(in_call, in_result)
         if use.outcome.status == "refused" or use.action.kind == "plan":
             deed.claim = Claim.WORDS  # it tells what the user allowed
@@ -164,6 +173,13 @@ class Reading(Scan):
                 self._standing.remind(line)
             lines.append(line)
         return lines
+
+
+def _answers(said: Iterable[Said], reply: str) -> bool:
+    """Whether the user's words are so few that they need the question in the reply before them."""
+    words = sum(len(piece.text) for piece in said if piece.kind == "user")
+    asks = any(mark in reply[-QUESTION_CHARACTERS:] for mark in "?\uff1f")
+    return asks and 0 < words <= ANSWER_CHARACTERS
 
 
 def _prints_rules(use: Use) -> bool:

@@ -109,7 +109,8 @@ class Record:
             draft = self._draft([], chosen, shown)
             if draft.tokens <= limit:
                 kept_lines = [line for line in chosen if isinstance(line, Line)]
-                return self._finished(draft, work_tokens(kept_lines), 0)
+                shrunk = len(kept_lines) < len(chosen)
+                return self._finished(draft, work_tokens(kept_lines), 0, shrunk)
             tokens -= max(draft.tokens - limit, tokens // 20)
         return None
 
@@ -230,7 +231,7 @@ class Record:
         recheck = writer.recheck(self._turn, checkpoint) if writer and checkpoint else ""
         return state_of_play(self._reading, self._scope, recheck, self._budget.tokens // 6)
 
-    def _finished(self, draft: Draft, work: int, growth: int) -> Draft:
+    def _finished(self, draft: Draft, work: int, growth: int, shrunk: bool = False) -> Draft:
         """Add the working set, and ask for a checkpoint if the next chapter may not fit."""
         if not draft.new:
             return draft
@@ -240,7 +241,7 @@ class Record:
         room = min(self._working_tokens, self._budget.tokens - draft.tokens)
         working = working_set(self._reading, self._scope, "\n".join(texts), room)
         draft.new[-1] = _extended(draft.new[-1], working, ENDING)
-        full = work + growth > self._budget.work
+        full = shrunk or work + growth > self._budget.work
         full |= draft.tokens + max(growth, self._budget.tokens // 10) > self._budget.tokens
         # A first chapter is long, and says little of how fast the record will grow.
         if full and writer_of(self._turn) and digests_in_force(self._turn):
@@ -260,7 +261,11 @@ class Record:
             if stop > start and work_tokens(self._reading.lines(stop, self._scope.cut)) <= half:
                 folded = work_tokens(self._reading.lines(start, stop))
                 tokens = min(tokens, folded // WORTH_FOLDING)
-                return Wish(stop, tokens) if tokens >= LEAST_CHECKPOINT and folded >= half else None
+                return (
+                    Wish(stop, tokens)
+                    if tokens >= LEAST_CHECKPOINT and folded >= 2 * half
+                    else None
+                )
         return None
 
 
@@ -306,7 +311,7 @@ def _promote_answered(lines: list[Line], scope: Scope) -> None:
     answered = [
         at
         for at, line in enumerate(lines)
-        if line.tag == "agent-said" and line.claim == Claim.REPLY and line.position < latest
+        if line.tag == "agent-said" and line.claim >= Claim.REPLY and line.position < latest
     ]
     for at in (*plans[-1:], *answered[-1:]):
         lines[at] = replace(lines[at], claim=Claim.RULES)

@@ -254,3 +254,22 @@ def test_an_old_image_leaves_its_ref(desk):
     desk.say([IMAGE])
     desk.say()
     assert "m00003 [image]" in digested(desk)
+
+
+def test_a_command_keeps_its_folder_and_its_end_and_a_pipe_claims_no_success(desk):
+    script = "cd /tmp && sed -i " + "-e s/old/new/ " * 30 + "a.go\ngit checkout a.go"
+    desk.call("Bash", "", command=script)
+    desk.call("Bash", "vet: a.go:1:3: not enough arguments", command="go vet ./... 2>&1 | head")
+    text = digested(desk)
+    assert in_order(text, "Bash cd /tmp && sed", "git checkout a.go →")
+    assert "| head → ok" not in text
+    assert "not enough arguments" in text
+
+
+def test_an_old_question_stays_with_its_short_answer_while_reports_give_way(desk):
+    desk.add("assistant", "Two things:\n1. Add a race check?\n2. Set the licence baseline?")
+    desk.add("user", "1. no 2. yes")
+    for number in range(30):
+        desk.call("Agent", f"{number} {REVIEW}", description="Audit", prompt="Audit it.")
+        desk.say(f"Next, {number}.")
+    assert in_order(digested(desk, 8000), "licence baseline?", "1. no 2. yes")
