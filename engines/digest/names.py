@@ -17,6 +17,7 @@ WORD = re.compile(r"[~./@]{0,6}\w[\w./@-]*\w")
 DISTINCTIVE = re.compile(r"[_./]\w|[a-z][A-Z]|[a-zA-Z]-?\d|\d[a-zA-Z]")
 LETTERS = re.compile(r"[^\W\d]{2}|[a-f]\d+[a-f]")
 MEASURE = re.compile(r"[\d.]+[a-zA-Z]{1,3}|\d{4}-\d\d-\d\dT.*")
+GREP_LINE = re.compile(r"(?<=\.[a-z]{2})-\d.*")  # as in `main.go-12-text`
 ESCAPE = re.compile(r"\\[nrt]")
 DIGIT = re.compile(r"\d")
 FILE_PATH = re.compile(r"/[^/]{1,200}\.[a-z]{1,4}$")
@@ -64,7 +65,7 @@ def names_in(text: str, characters: int = SCANNED_CHARACTERS) -> tuple[str, ...]
 
 def _name(word: bytes) -> str:
     for found in WORD.findall(word.decode()):
-        name: str = found if "/" in found else found.lstrip(".")
+        name: str = GREP_LINE.sub("", found if "/" in found else found.lstrip("."))
         if len(name) > 5 and DISTINCTIVE.search(name) and LETTERS.search(name):
             return "" if MEASURE.fullmatch(name) else name
     return ""
