@@ -16,7 +16,9 @@ from msgspec.structs import replace
 from foldline.engines.core.message import Message, count_tokens
 from foldline.engines.core.turn import Gauge
 
-DENSEST = 1.7  # the most tokens that a server counts for each estimated one
+DENSEST = 2.8  # the most tokens that a server counts for each estimated one
+USUAL_DENSITY = 1.7  # beyond this, a count steers only once another has come near it
+NEAR_DENSITY = 1.25
 SPARSEST = 0.3
 UNSEEN_TOKENS = 1000  # servers add text of their own, such as rules for calling tools
 SMALLEST_WINDOW = 2000  # servers that count nothing report tiny constants
@@ -58,6 +60,8 @@ class Counts(Struct, frozen=True, gc=False):
         density = reported / estimate
         if density < SPARSEST:
             return counts
+        if density > max(USUAL_DENSITY, self.density * NEAR_DENSITY):
+            return replace(counts, density=density)
         if 0 < self.gauge.estimated < estimate:
             grown = Gauge(
                 self.growth.estimated + estimate - self.gauge.estimated,
