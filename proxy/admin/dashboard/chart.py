@@ -8,7 +8,7 @@ from foldline.engines.economics.report import Report
 from foldline.proxy.admin.log.timeline import Event
 
 POINTS = 120
-MARKS = 300
+MARKS = 100  # more would run together
 
 
 class Point(NamedTuple):

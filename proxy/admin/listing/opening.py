@@ -52,9 +52,9 @@ class Opening(NamedTuple):
     folder: str = ""
 
 
-def agent_name(product: str) -> str:
+def known_agent(product: str) -> str:
     known = (name for start, name in PRODUCTS.items() if product.lower().startswith(start))
-    return next(known, product)
+    return next(known, "")
 
 
 async def read_opening(store: Store, identity: Identity) -> Opening:

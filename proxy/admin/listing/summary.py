@@ -11,7 +11,7 @@ from datetime import date
 from msgspec import DecodeError, Struct, field, msgpack
 
 from foldline.engines.economics.report import Report, Totals
-from foldline.proxy.admin.listing.opening import agent_name, read_opening
+from foldline.proxy.admin.listing.opening import known_agent, read_opening
 from foldline.proxy.admin.reasons import is_error
 from foldline.storage.store import Identity, Listing, Store, StoreError
 
@@ -88,6 +88,6 @@ async def _renew(store: Store, listing: Listing, summary: Summary) -> None:
         opening = await read_opening(store, listing.identity)
         summary.prompt = opening.prompt
         summary.folder = opening.folder
-        summary.agent = opening.agent or summary.agent
-    products = (report.agent for report in reports if report.agent)
-    summary.agent = summary.agent or agent_name(next(products, ""))
+        summary.agent = summary.agent or opening.agent
+    product = next((report.agent for report in reports if report.agent), "")
+    summary.agent = known_agent(product) or summary.agent or product

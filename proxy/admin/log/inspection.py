@@ -149,9 +149,16 @@ def blocks(turn: Turn, offset: int = 0) -> tuple[int, list[BlockLine]]:
 
 
 def _in_view(turn: Turn) -> set[int]:
-    covers = (turn.log.blocks[cover.block] for cover in turn.view.covers)
-    # A digest quotes the blocks that it took in; a summary replaces them.
-    return {n for b in covers for n in (b.number, *(b.children if b.kind == "digest" else ()))}
+    log = turn.log
+    plan = log.plan(turn.branch)
+    used = set()
+    for cover in plan.covers if plan else ():
+        block = log.blocks[cover.block]
+        if not log.outdated(turn.branch, block, cover.kept):
+            used.add(block.number)
+            # A digest quotes the blocks that it took in; a summary replaces them.
+            used.update(block.children if block.kind == "digest" else ())
+    return used
 
 
 async def branches(stored: Stored, turn: Turn, offset: int = 0) -> tuple[int, list[BranchLine]]:

@@ -55,7 +55,7 @@ async def search(
         return await _search_one(services, query, id, limit, offset)
 
     named = await session_rows(store, await sessions_like(store, query)) if not offset else []
-    ids = await _matching_sessions(store, query, offset + limit + 1)
+    ids = await _matching_sessions(services, query, offset + limit + 1)
     if len(ids) == 1 and not named:
         alone = await _search_one(services, query, ids[0], limit, offset)
         return Hits(alone.hits, alone.sessions, [], [], alone.next_offset)
@@ -91,16 +91,19 @@ async def _search_one(services: Services, query: str, id: str, limit: int, offse
     return Hits(found, sessions, [], [], stop if len(hits) > stop else None)
 
 
-async def _matching_sessions(store: Store, query: str, limit: int) -> list[str]:
+async def _matching_sessions(services: Services, query: str, limit: int) -> list[str]:
     """In the order of their best hits. One session's many hits must not hide the others'."""
-    hits = await store.search(query, FIRST_LOOK)
-    if len(hits) == FIRST_LOOK and not hits[-1].loose:
-        first_refs: dict[str, Ref] = {}
+    hits = await services.store.search(query, FIRST_LOOK)
+    if len(hits) == FIRST_LOOK:
+        async with opened(services, hits[-1].session) as stored:
+            [last] = await _found(stored, hits[-1:], query)
+        if not last.loose:  # there are more, so read on, taking one from each session
+            first_refs: dict[str, Ref] = {}
 
-        def is_first(hit: Hit) -> bool:
-            return first_refs.setdefault(hit.session, hit.ref) == hit.ref
+            def is_first(hit: Hit) -> bool:
+                return first_refs.setdefault(hit.session, hit.ref) == hit.ref
 
-        hits = await store.search(query, limit, accept=is_first)
+            hits = await services.store.search(query, limit, accept=is_first)
     return list(dict.fromkeys(hit.session for hit in hits))
 
 
