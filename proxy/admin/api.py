@@ -9,12 +9,13 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from foldline.proxy.admin import figures
 from foldline.proxy.admin.gate import HEADERS, Gate, json_response, number
+from foldline.proxy.admin.history import turns
+from foldline.proxy.admin.history.timeline import timeline_of
 from foldline.proxy.admin.listing.catalogue import Catalogue, filtered
 from foldline.proxy.admin.listing.rows import overview
-from foldline.proxy.admin.log import changes, originals, searching, turns
+from foldline.proxy.admin.log import changes, originals, searching
 from foldline.proxy.admin.log.export import MEDIA_TYPES, export
 from foldline.proxy.admin.log.inspection import describe
-from foldline.proxy.admin.log.timeline import timeline_of
 from foldline.proxy.admin.lookup import find_session
 from foldline.proxy.admin.metrics import exposition
 from foldline.proxy.errors import ProxyError

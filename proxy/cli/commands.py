@@ -200,7 +200,8 @@ def show(
     if turn is None and (round or find or raw):
         raise typer.BadParameter("--round, --find and --raw need --turn N.")
 
-    from foldline.proxy.admin.log import originals, turns
+    from foldline.proxy.admin.history import turns
+    from foldline.proxy.admin.log import originals
     from foldline.proxy.cli.printing import emit
     from foldline.proxy.cli.store import existing, with_services
     from foldline.proxy.cli.text import print_request, print_shown, print_turn

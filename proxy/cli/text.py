@@ -3,12 +3,12 @@
 import sys
 from collections.abc import Sequence
 
+from foldline.proxy.admin.history.sent import Sent
+from foldline.proxy.admin.history.turns import Sighting, TurnShown
 from foldline.proxy.admin.log.changes import Changed
 from foldline.proxy.admin.log.export import export
 from foldline.proxy.admin.log.originals import Original, Shown
 from foldline.proxy.admin.log.searching import Hits
-from foldline.proxy.admin.log.sent import Sent
-from foldline.proxy.admin.log.turns import Sighting, TurnShown
 from foldline.proxy.admin.wording import counted, happenings, price, when
 from foldline.proxy.cli.printing import heading, say, table
 from foldline.proxy.services import Services

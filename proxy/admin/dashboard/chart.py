@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from foldline.engines.economics.report import Report
-from foldline.proxy.admin.log.timeline import Event
+from foldline.proxy.admin.history.timeline import Event
 
 POINTS = 120
 MARKS = 100  # more would run together

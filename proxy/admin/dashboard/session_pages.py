@@ -12,20 +12,21 @@ from foldline.proxy.admin.dashboard.chart import chart
 from foldline.proxy.admin.dashboard.markup import Templates
 from foldline.proxy.admin.figures import PAGE
 from foldline.proxy.admin.gate import number
-from foldline.proxy.admin.listing.catalogue import PATIENCE_SECONDS, Catalogue
-from foldline.proxy.admin.listing.opening import OPENING_MESSAGES, first_prompt
-from foldline.proxy.admin.listing.rows import SessionRow, session_rows
-from foldline.proxy.admin.log import inspection, originals, turns
-from foldline.proxy.admin.log.images import decoded_image
-from foldline.proxy.admin.log.matches import holds
-from foldline.proxy.admin.log.stored import Stored, opened
-from foldline.proxy.admin.log.timeline import (
+from foldline.proxy.admin.history import turns
+from foldline.proxy.admin.history.timeline import (
     Conversation,
     Timeline,
     conversations,
     root_of,
     timeline_of,
 )
+from foldline.proxy.admin.listing.catalogue import PATIENCE_SECONDS, Catalogue
+from foldline.proxy.admin.listing.opening import OPENING_MESSAGES, first_prompt
+from foldline.proxy.admin.listing.rows import SessionRow, session_rows
+from foldline.proxy.admin.log import inspection, originals
+from foldline.proxy.admin.log.images import decoded_image
+from foldline.proxy.admin.log.matches import holds
+from foldline.proxy.admin.log.stored import Stored, opened
 from foldline.proxy.admin.lookup import find_session
 from foldline.proxy.errors import ProxyError
 from foldline.proxy.services import Services

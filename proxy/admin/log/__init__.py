@@ -1,1 +1,1 @@
-"""Reading and changing one session: its messages, blocks and turns."""
+"""Reading and changing what one session's log holds: its messages and blocks."""

@@ -18,7 +18,7 @@ from foldline.engines.core.records import (
 )
 from foldline.engines.core.refs import Ref
 from foldline.proxy.admin.figures import session_figures
-from foldline.proxy.admin.log.items import view_items
+from foldline.proxy.admin.history.items import view_items
 from foldline.proxy.admin.log.stored import BATCH, opened
 from foldline.proxy.admin.wording import visible
 from foldline.proxy.errors import ProxyError

@@ -15,10 +15,10 @@ from foldline.engines.core.turn import Turn
 from foldline.engines.fold.state import FoldStatus, fold_status
 from foldline.engines.reduction.summary import excerpt
 from foldline.proxy.admin.figures import BASELINE, PAGE, TurnFigures, turn_figures
+from foldline.proxy.admin.history.timeline import timeline_of
 from foldline.proxy.admin.listing.opening import first_prompt
 from foldline.proxy.admin.listing.rows import SessionRow, session_rows
 from foldline.proxy.admin.log.stored import Stored, opened
-from foldline.proxy.admin.log.timeline import timeline_of
 from foldline.proxy.admin.lookup import find_session
 from foldline.proxy.services import Services
 from foldline.proxy.upstream.lessons import Lesson

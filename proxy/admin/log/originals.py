@@ -11,11 +11,11 @@ from foldline.engines.core.records import Block, Entry
 from foldline.engines.core.refs import Ref
 from foldline.engines.reduction.summary import excerpt
 from foldline.proxy.admin.figures import PAGE
+from foldline.proxy.admin.history.items import PREVIEW
+from foldline.proxy.admin.history.timeline import timeline_of
 from foldline.proxy.admin.log.blanks import blank_branch
 from foldline.proxy.admin.log.images import Image, images_in
-from foldline.proxy.admin.log.items import PREVIEW
 from foldline.proxy.admin.log.stored import Stored, opened
-from foldline.proxy.admin.log.timeline import timeline_of
 from foldline.proxy.errors import ProxyError
 from foldline.proxy.services import Services
 

@@ -15,7 +15,6 @@ from foldline.proxy.admin.log.stored import Stored, opened
 from foldline.proxy.admin.lookup import find_session, sessions_like
 from foldline.proxy.errors import ProxyError
 from foldline.proxy.services import Services
-from foldline.storage.store import Store
 
 HITS = 20
 MOST_HITS = 200

@@ -107,7 +107,7 @@ async def test_the_view_is_what_the_upstream_got_and_opens_onto_originals(
     agent = await worked(proxy, 30, protocol=protocol, marks=False)
     await proxy.restart()
     view = (await proxy.get(f"{SESSION}/view"))["view"]
-    [digest] = [item for item in view if item["kind"] == "digest"]
+    digest = next(item for item in view if item["kind"] == "digest")
     assert view[-1]["text"] == agent.heard.text
     sent = upstream.requests[-1].text
     assert all(item["text"] in sent for item in view if item["kind"] != "assistant")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from foldline.engines.economics.report import Report, Totals
 from foldline.proxy.admin.dashboard.chart import chart
 from foldline.proxy.admin.figures import Figures
-from foldline.proxy.admin.log.timeline import Event
+from foldline.proxy.admin.history.timeline import Event
 from foldline.proxy.admin.wording import money, short, visible
 
 

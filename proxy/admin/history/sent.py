@@ -10,8 +10,8 @@ from foldline.engines.core.message import Message
 from foldline.engines.core.records import Entry, Revision, Version
 from foldline.engines.core.view import Viewer
 from foldline.engines.economics.report import Report
+from foldline.proxy.admin.history.items import Item, items_of
 from foldline.proxy.admin.log.blanks import blank_branch
-from foldline.proxy.admin.log.items import Item, items_of
 from foldline.proxy.admin.log.stored import Stored, shown_positions
 from foldline.proxy.errors import ProxyError
 from foldline.proxy.turns.rebuilding import Incomplete, Rebuilder, Rebuilt

@@ -9,12 +9,12 @@ from foldline.engines.core.records import Entry
 from foldline.engines.core.refs import Ref
 from foldline.engines.economics.prices import Usage
 from foldline.proxy.admin.figures import PAGE, TurnFigures, turn_figures
-from foldline.proxy.admin.log.items import Item, item, view_items
+from foldline.proxy.admin.history.items import Item, item, view_items
+from foldline.proxy.admin.history.sent import Sent, sent_on
+from foldline.proxy.admin.history.timeline import Timeline, conversations, root_of, timeline_of
 from foldline.proxy.admin.log.matches import holds
 from foldline.proxy.admin.log.originals import Original, original_lines
-from foldline.proxy.admin.log.sent import Sent, sent_on
 from foldline.proxy.admin.log.stored import Stored, opened
-from foldline.proxy.admin.log.timeline import Timeline, conversations, root_of, timeline_of
 from foldline.proxy.services import Services
 from foldline.proxy.turns.recipe import RoundRecipe
 
