@@ -30,7 +30,7 @@ WRITTEN = 0.8  # likewise, if the agent wrote it
 NAMED = 2.0  # how much the attention that its own name draws does for a file
 FRAME_TOKENS = 12
 TITLE = "Parts of the files in use, as last known."
-DOUBT = "Later commands, up to the newest message, may have changed them: read a file before relying on it."
+DOUBT = "Later commands may have changed them: read a file before relying on it."
 
 
 @dataclass(slots=True, eq=False)

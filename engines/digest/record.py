@@ -261,11 +261,7 @@ class Record:
             if stop > start and work_tokens(self._reading.lines(stop, self._scope.cut)) <= half:
                 folded = work_tokens(self._reading.lines(start, stop))
                 tokens = min(tokens, folded // WORTH_FOLDING)
-                return (
-                    Wish(stop, tokens)
-                    if tokens >= LEAST_CHECKPOINT and folded >= 2 * half
-                    else None
-                )
+                return Wish(stop, tokens) if tokens >= LEAST_CHECKPOINT and folded >= half else None
         return None
 
 

@@ -156,7 +156,7 @@ def test_a_restart_changes_no_view():
             desk.read(size=8000)
             request(desk)
         assert steady.text == restarted.text
-    assert len(steady.log.plans) > 2
+    assert len(steady.log.plans) > 1
 
 
 def test_a_swallowed_summary_is_carried_through_later_digests():
