@@ -34,7 +34,10 @@ def line_of(use: Use, position: int) -> Line | None:
     if ended_well and action.only_looks and not (action.job or _tells_state(use)):
         return Line(position, Claim.LOOK, " ".join(map(_short_path, action.reads[:8])))
     waited = f"waited for job {one_line(action.job, 40)}: " if action.job else ""
-    return Line(position, Claim.DEED, f"{waited}{call_of(action)} → {_told(action, outcome)}")
+    # The branch, the commits and the pull request tell where the work stands long afterwards.
+    lasting = ended_well and not action.only_looks and (_runs(action, "git") or _runs(action, "gh"))
+    claim = Claim.REMARK if lasting else Claim.DEED
+    return Line(position, claim, f"{waited}{call_of(action)} → {_told(action, outcome)}")
 
 
 def call_of(action: Action) -> str:
@@ -74,6 +77,8 @@ def _told(action: Action, outcome: Outcome) -> str:
     if outcome.status == "ok" and action.kind in FILE_CHANGES:
         return verdict
     output = outcome.output.strip()
+    if outcome.status == "ok" and action.only_looks and not output:
+        return "no output"
     telling = output if len(output) <= OUTCOME_CHARACTERS else outcome.line
     if outcome.status == "ok" and action.masked and not action.only_looks:
         verdict = "exit status not shown"  # as after `make | tail`

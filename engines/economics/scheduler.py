@@ -34,7 +34,7 @@ class Preferences:
 
 PROFILES: dict[Profile, Preferences] = {
     "lean": Preferences(25_000, 8_000, 2_000, 0),
-    "balanced": Preferences(70_000, 12_000, 12_000, 0),
+    "balanced": Preferences(70_000, 15_000, 12_000, 0),
     "careful": Preferences(120_000, 30_000, 20_000, 8_000),
 }
 SHORT_TOKENS = 32_000

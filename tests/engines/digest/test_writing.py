@@ -273,3 +273,12 @@ def test_an_old_question_stays_with_its_short_answer_while_reports_give_way(desk
         desk.call("Agent", f"{number} {REVIEW}", description="Audit", prompt="Audit it.")
         desk.say(f"Next, {number}.")
     assert in_order(digested(desk, 8000), "licence baseline?", "1. no 2. yes")
+
+
+def test_the_branch_outlasts_other_deeds_of_its_age(desk):
+    desk.call("Bash", "Switched to a new branch 'fix'", command="git checkout -b fix")
+    for number in range(150):
+        desk.call("Bash", "done", command=f"make target{number}")
+    text = digested(desk, 2500)
+    assert "git checkout -b fix" in text
+    assert "target0 " not in text
