@@ -71,7 +71,11 @@ def task_list(tasks: Iterable[Arguments]) -> str:
     lines = []
     for task in tasks:
         status = first(task, ("status",)) or " "
-        lines.append(f"[{status}] {first(task, tools.TASK_TEXT)}")
+        text = first(task, tools.TASK_TEXT)
+        details = first(task, ("description",))
+        if details and details != text and status != "completed":
+            text += f": {details}"
+        lines.append(f"[{status}] {text}")
     return "\n".join(lines)
 
 

@@ -79,9 +79,11 @@ class Reader:
         created = TASK_NUMBER.search(use.outcome.output, 0, EDGE)
         if not number and created and "subject" in given:
             number = created[1]
-        elif not number or given.keys().isdisjoint({"status", "subject"}):
+        elif not number or given.keys().isdisjoint({"status", "subject", "description"}):
             return use
-        task = self._tasks.get(number, {"status": "pending", "subject": f"#{number}"})
+        task = self._tasks.get(
+            number, {"status": "pending", "subject": f"#{number}", "description": ""}
+        )
         self._tasks[number] = task | {key: given[key] for key in task if key in given}
         if given.get("status") == "deleted":
             del self._tasks[number]
