@@ -11,6 +11,7 @@ from foldline.proxy.config import Settings
 from foldline.proxy.health import Health
 from foldline.proxy.http.access import Access
 from foldline.proxy.http.routes import Routes
+from foldline.proxy.request.compaction import Setup
 from foldline.proxy.sessions.live import Sessions
 from foldline.proxy.upstream.client import Upstream
 from foldline.proxy.upstream.lessons import Lessons
@@ -39,6 +40,7 @@ class Services:
     lessons: Lessons
     roles: Roles
     url: str = ""  # the origin, once it listens
+    setups: dict[str, Setup] = field(default_factory=dict)  # of the agent that `run` has started
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
 
     @property

@@ -14,6 +14,7 @@ from foldline.proxy.http.routes import error_wire
 from foldline.proxy.http.transport import HttpTransport
 from foldline.proxy.request import clients
 from foldline.proxy.request.agent_request import CLIENT_GONE, AgentRequest
+from foldline.proxy.request.compaction import setup_of
 from foldline.proxy.request.inbound import Inbound
 from foldline.proxy.services import Services, off_loop
 from foldline.proxy.sessions.session import Caller
@@ -137,6 +138,7 @@ class Relay:
         body, heavy = await self._split(wire, data, earlier)
 
         model = services.models.get(destination.route.base, body.envelope.model, headers, owner)
+        agent = agent_product(headers)
         inbound = Inbound(
             owner=owner,
             body=body,
@@ -146,8 +148,9 @@ class Relay:
             window=window,
             side=destination.route.counts or clients.declares_side(headers, body),
             heavy=heavy,
-            agent=agent_product(headers),
+            agent=agent,
             parent=parent_name(headers),
+            setup=setup_of(agent, body.envelope.model, headers, services.setups),
         )
         inbound = await self._histories.expand(inbound)
 

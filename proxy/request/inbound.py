@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from foldline.engines.suite import Lineup
 from foldline.proxy.held.link import Held
+from foldline.proxy.request.compaction import USUAL, Setup
 from foldline.proxy.sessions.branch_cache import BranchCache
 from foldline.proxy.upstream.models import Model
 from foldline.proxy.wire.body import Body
@@ -22,6 +23,7 @@ class Inbound:
     agent: str = ""  # the product that its User-Agent header names
     parent: str = ""  # for a sub-agent, the client's name for the session that started it
     held: Held | None = None  # if the client may leave its history to the server
+    setup: Setup = USUAL  # what moves the size at which the client compacts
 
     @property
     def stated_window(self) -> int | None:

@@ -131,12 +131,13 @@ class Meter:
             limit=self._client_limit(),
             head_is_cached=uncached is not None or head_was_hit,
             uncached=uncached,
-            pays_for_writes=caches and usage.writes_reported,
+            pays_for_writes=caches and usage.written > 0,
         )
 
     def _client_limit(self) -> int:
         inbound = self.inbound
         window = inbound.stated_window or ASSUMED_WINDOW
-        limit = client_limit(inbound.agent, window, inbound.body.envelope.output_tokens)
+        output = inbound.body.envelope.output_tokens
+        limit = client_limit(inbound.agent, window, output, inbound.setup)
         # A client that has been told of a larger prompt, and carried on, does not compact there.
         return max(limit or assumed_limit(window), self.place.cache.counts.largest)

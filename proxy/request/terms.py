@@ -29,8 +29,8 @@ def terms_of(inbound: Inbound, counts: Counts, learned: Learned, cache: PromptCa
     room = room_for(inbound, learned)
     takes_tools = envelope.tool_room >= max(len(lineup.tools), 1) and not inbound.is_blind
     compacts_at = None
-    if inbound.stated_window:
-        compacts_at = client_limit(inbound.agent, inbound.stated_window, envelope.output_tokens)
+    if window := inbound.stated_window or inbound.setup.window:
+        compacts_at = client_limit(inbound.agent, window, envelope.output_tokens, inbound.setup)
     return Terms(
         window=room.tokens,
         window_known=room.known,
