@@ -14,7 +14,6 @@ class Usage(Struct, frozen=True, gc=False):
     written: int = 0  # of the input, written to the cache
     written_long: int = 0  # of those written, said to be kept for an hour or more
     written_short: int = 0  # of those written, said to be kept for five minutes
-    writes_reported: bool = False  # if not, nothing is known of `written`
     dollars: float | None = None  # the cost, where the upstream states it
     last_prompt: int = 0  # where `input` is a sum over the server's own steps, the last one's
 
@@ -41,7 +40,6 @@ class Usage(Struct, frozen=True, gc=False):
             written=self.written + other.written,
             written_long=self.written_long + other.written_long,
             written_short=self.written_short + other.written_short,
-            writes_reported=self.writes_reported or other.writes_reported,
             dollars=dollars,
             last_prompt=other.prompt,
         )

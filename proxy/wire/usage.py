@@ -37,7 +37,6 @@ def openai_usage(usage: Json, input_name: str, output_name: str) -> Usage | None
         written=written,
         written_long=min(_written_for("h", lifetimes), written),
         written_short=min(_written_for("m", lifetimes), written),
-        writes_reported=any(count is not None for count in writes),
         dollars=_stated_cost(usage),
         last_prompt=_last_prompt(usage),
     )
@@ -63,7 +62,6 @@ def _anthropic_counts(usage: Json) -> Usage:
         written=written,
         written_long=min(_written_for("h", usage.get("cache_creation")), written),
         written_short=min(_written_for("m", usage.get("cache_creation")), written),
-        writes_reported=usage.get(WRITES) is not None,
     )
 
 

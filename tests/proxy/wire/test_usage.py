@@ -23,20 +23,20 @@ CASES = {
     "openai": ("chat", CHAT, Usage(1000, 0, 50)),
     "deepseek": ("chat", CHAT | {"prompt_cache_hit_tokens": 600}, Usage(1000, 600, 50)),
     "reasoning-in-the-total": ("chat", CHAT | {"total_tokens": 1400}, Usage(1000, 0, 400)),
-    "litellm": ("chat", CHAT | CLAUDE | HOURS, Usage(1000, 600, 50, 300, 200, 100, True)),
+    "litellm": ("chat", CHAT | CLAUDE | HOURS, Usage(1000, 600, 50, 300, 200, 100)),
     "openrouter": (
         "chat",
         CHAT | {"prompt_tokens_details": WRITES} | BYOK,
-        Usage(1000, 600, 50, 300, 0, 0, True, 0.25),
+        Usage(1000, 600, 50, 300, 0, 0, 0.25),
     ),
     "own-key": ("chat", CHAT | BYOK | {"is_byok": True}, Usage(1000, 0, 50, dollars=5.25)),
     "odd-cost": ("chat", CHAT | {"cost": {"total": 1}}, Usage(1000, 0, 50)),
-    "anthropic": ("messages", CLAUDE | HOURS, Usage(1000, 600, 50, 300, 200, 100, True)),
+    "anthropic": ("messages", CLAUDE | HOURS, Usage(1000, 600, 50, 300, 200, 100)),
     "no-cache": ("messages", {"input_tokens": 9, "output_tokens": 5}, Usage(9, 0, 5)),
     "responses": (
         "responses",
         {"input_tokens": 1000, "output_tokens": 50, "input_tokens_details": WRITES},
-        Usage(1000, 600, 50, 300, 0, 0, True),
+        Usage(1000, 600, 50, 300, 0, 0),
     ),
 }
 
