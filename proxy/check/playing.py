@@ -195,7 +195,7 @@ class _Agent:
 
     def _answer(self, text: str) -> None:
         """The first open call gets this text, and any others get nothing of use."""
-        results = []
+        results: list[tuple[Part, str]] = []
         for call in self._unanswered:
             results.append((call, script.GONE if results else text))
         self._history += self._wire.results(results)
