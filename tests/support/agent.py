@@ -38,6 +38,7 @@ STATUS_ERRORS = (openai.APIStatusError, anthropic.APIStatusError, agent_gemini.R
 
 @dataclass
 class Heard:
+    id: str = ""  # Messages and Responses
     text: str = ""
     reasoning: str = ""
     calls: list[Call] = field(default_factory=list)  # their arguments are strings
@@ -260,6 +261,7 @@ async def _messages(client, stream, options):
             arguments = json.dumps(block["input"], ensure_ascii=False)
             heard.calls.append(Call(block["name"], arguments, block["id"]))
     heard.messages = [{"role": "assistant", "content": blocks}]
+    heard.id = whole.get("id", "")
     heard.finish, heard.usage = whole.get("stop_reason") or "", whole["usage"]
     heard.prompt_tokens = sum(n or 0 for k, n in heard.usage.items() if k.endswith("input_tokens"))
     heard.cached_tokens = heard.usage.get("cache_read_input_tokens") or 0
@@ -289,6 +291,7 @@ async def _responses(client, stream, options):
             heard.calls.append(
                 Call(item["name"], given, item["call_id"], "input" in item, namespace)
             )
+    heard.id = whole.get("id", "")
     heard.finish, heard.usage = whole.get("status", ""), whole.get("usage") or {}
     heard.headers, heard.prompt_tokens = response.headers, heard.usage.get("input_tokens", 0)
     heard.cached_tokens = heard.usage.get("input_tokens_details", {}).get("cached_tokens", 0)
