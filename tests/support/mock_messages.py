@@ -24,6 +24,7 @@ BINDING_BETA = "thinking-binding-controls-2026-08-01"
 INLINE_BETA = "inline-tools-2026-09-15"
 THINKING = ("thinking", "redacted_thinking")
 LOOK_BACK = 20
+FIXED_IN_A_THREAD = ("model", "thinking", "output_config", "tool_choice")
 ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -40,7 +41,18 @@ UNBOUND = "Invalid `signature` in `thinking` block. The block is bound to a diff
 
 
 class MockMessages(Dialect):
+    """A request that continues a thread gets the whole of it as its `body`."""
+
+    def __init__(self, rules):
+        super().__init__(rules)
+        self._threads = {}  # by the id of each reply, the whole request with that reply
+        self._continued = set()  # each can be continued once
+
     def read(self, request):
+        thread = request.body.get("thread")
+        if thread not in (None, {"type": "create"}):
+            need(thread["type"] == "continue", "thread.type: unknown")
+            request.body = self._continuing(thread["previous_message_id"], request.body)
         body = request.body
         tools, system = body.get("tools") or [], _blocks(body.get("system") or [])
         # A system message that only sets the effort renders nothing, and may stand anywhere.
@@ -65,6 +77,22 @@ class MockMessages(Dialect):
         if body.get("cache_control"):
             units[-1] = units[-1]._replace(marked=True)
         return units
+
+    def _continuing(self, id, body):
+        need(id in self._threads, "No thread.", kind="other", code="thread_not_found", status=404)
+        used = id in self._continued
+        need(not used, "Continued already.", kind="other", code="thread_already_continued")
+        held = self._threads[id]
+        same = all(body.get(name) == held.get(name) for name in FIXED_IN_A_THREAD)
+        need(same, "Settings differ.", kind="other", code="thread_fingerprint_mismatch")
+        head = {name: held[name] for name in ("system", "tools") if name in held}
+        return head | body | {"messages": held["messages"] + body["messages"]}
+
+    def _hold(self, body, reply):
+        self._continued.add(body["thread"].get("previous_message_id"))
+        messages = [m | {"content": _unmarked(_blocks(m["content"]))} for m in body["messages"]]
+        messages.append({"role": "assistant", "content": reply["content"]})
+        self._threads[reply["id"]] = body | {"messages": messages}
 
     def _inline_tools(self, request, messages):
         names = []
@@ -153,7 +181,8 @@ class MockMessages(Dialect):
     def error(self, error):
         usual = "invalid_request_error" if error.status < 500 else "api_error"
         kind = ERROR_TYPES.get(error.status, usual)
-        return {"type": "error", "error": {"type": kind, "message": error.message}}
+        details = {"details": {"error_code": error.code}} if "thread_" in str(error.code) else {}
+        return {"type": "error", "error": {"type": kind, "message": error.message, **details}}
 
     def whole(self, request, answer, number):
         content = []
@@ -185,6 +214,8 @@ class MockMessages(Dialect):
         if request.dropped:
             drops = [{"type": "thinking_dropped", "path": where} for where in request.dropped]
             whole["input_transformations"] = drops
+        if request.body.get("thread"):
+            self._hold(request.body, whole)
         return whole
 
     def stream(self, request, whole):

@@ -31,10 +31,11 @@ class MockResponses(Dialect):
         self._follower = {}  # the id of the item after each reasoning item
         self._reasoning = {}  # the reverse
         self._stored = {}  # the history up to the end of each stored response
+        self._items = {}  # the output items of those responses
 
     def read(self, request):
         body = request.body
-        items = body["input"]
+        items = body.get("input", []) if "previous_response_id" in body else body["input"]
         if self.rules.chatgpt:
             need(request.stream, "Stream must be set to true")
             need(body.get("store") is False, "Store must be set to false")
@@ -43,6 +44,9 @@ class MockResponses(Dialect):
                 need(name not in body, f"Unsupported parameter: {name}")
         if isinstance(items, str):
             items = [{"role": "user", "content": items}]
+        items = [self._resolved(item) for item in items]
+        referred = [item["id"] for item in items if item.get("id") in self._items]
+        need(len(set(referred)) == len(referred), "Duplicate item found.")
         if previous := body.get("previous_response_id"):
             need("conversation" not in body, "Mutually exclusive parameters: 'conversation'.")
             need(previous in self._stored, f"Previous response with id '{previous}' not found.")
@@ -67,6 +71,12 @@ class MockResponses(Dialect):
             for item, s in zip(items, said, strict=True)
         )
         return [tools_unit(tools), Unit(instructions, count(instructions)), *units]
+
+    def _resolved(self, item):
+        if _kind(item) != "item_reference":
+            return item
+        need(item["id"] in self._items, f"Item with id '{item['id']}' not found.", status=404)
+        return self._items[item["id"]]
 
     def _check_reasoning(self, items, unstored):
         for item, after in pairwise([{"type": ""}, *items, {"type": ""}]):
@@ -110,6 +120,7 @@ class MockResponses(Dialect):
             output.insert(0, {**item, "encrypted_content": f"sealed-{own}"})
         if request.body.get("store") is not False:
             self._stored[f"resp_{number}"] = [*request.items, *output]
+            self._items |= {item["id"]: item for item in output}
         usage = {
             "input_tokens": request.tokens,
             "input_tokens_details": {"cached_tokens": request.cached, "cache_write_tokens": 0},
@@ -126,6 +137,7 @@ class MockResponses(Dialect):
             "error": None,
             "incomplete_details": {"reason": "max_output_tokens"} if answer.truncated else None,
             "instructions": request.body.get("instructions"),
+            "previous_response_id": request.body.get("previous_response_id"),
             "tools": request.body.get("tools") or [],
             "tool_choice": request.body.get("tool_choice", "auto"),
             "parallel_tool_calls": True,
