@@ -318,7 +318,7 @@ def delete(
 def replay(
     files: Annotated[
         list[Path],
-        Argument(readable=False, help="Claude Code or Codex logs, or JSON with `messages`."),
+        Argument(readable=False, help="Agents' session logs, or JSON with `messages`."),
     ],
     model: Annotated[
         str | None, Option(metavar="NAME", help="Use this model's prices, not the recorded one's.")

@@ -47,8 +47,8 @@ def saving(figures: Figures) -> str:
     )
 
 
-def explain_baseline(*shown: Figures) -> None:
-    say(f"Baseline: {BASELINE}.", dim=True)
+def explain_baseline(*shown: Figures, baseline: str = BASELINE) -> None:
+    say(f"Baseline: {baseline}.", dim=True)
     if any(figures.saved_dollars is None for figures in shown):
         say("tok: the price of one uncached input token, where no price is known.", dim=True)
 
