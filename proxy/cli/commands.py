@@ -334,3 +334,39 @@ def replay(
     from foldline.proxy.config import load
 
     replay(load(config, db=db, window=window, profile=profile), files, model, json)
+
+
+@app.command(
+    epilog=examples(
+        "check --upstream https://api.deepseek.com --model deepseek-chat",
+        "check --upstream http://localhost:8080/v1 --model local --yes --report check.md",
+        "check --upstream https://llm.example.com/v1 --model big --key-env MY_KEY --max-cost 0.25",
+    )
+)
+def check(
+    model: Annotated[str, Option(metavar="NAME", help="As the upstream spells it.")],
+    upstream: Upstream = None,
+    protocol: Annotated[
+        Literal["chat", "messages", "responses", "gemini"] | None,
+        Option(help="Default: the vendor's own, or else chat."),
+    ] = None,
+    key_env: Annotated[
+        str | None, Option(metavar="NAME", help="The environment variable that holds your key.")
+    ] = None,
+    max_cost: Annotated[
+        float | None, Option(metavar="DOLLARS", help="Stop before spending more. Default: 1.")
+    ] = None,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask before spending.")] = False,
+    report: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a report for a bug tracker.")
+    ] = None,
+    window: Window = None,
+    json: Json = False,
+    config: Config = None,
+) -> None:
+    """Try foldline on your own provider, with a short paid session."""
+    from foldline.proxy.cli.check import check
+    from foldline.proxy.config import load
+
+    settings = load(config, upstream=upstream, window=window, port=0)
+    raise typer.Exit(check(settings, model, protocol, key_env, max_cost, yes, report, json))
