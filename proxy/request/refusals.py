@@ -137,6 +137,7 @@ def choose_remedy(
         case "binding" if sent.additions.loose_signatures:
             evidence = "It refused the option to drop unbound reasoning."
             learned.suppose("refuses to unbind reasoning", "credential", evidence)
+            return Remedy.DROP_REASONING  # the option was only sent because reasoning is bound
         case "signature" if _may_unbind(sent, inbound, learned):
             evidence = "It refused signed reasoning after a rewrite."
             learned.suppose("binds reasoning to its prompt", "credential", evidence)

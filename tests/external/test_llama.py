@@ -6,7 +6,7 @@ real overflow errors, streams and bad role output must not break the conversatio
 
 import asyncio
 import socket
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import aiohttp
@@ -22,14 +22,20 @@ WINDOW = 1280
 
 @pytest.fixture
 async def llama(tmp_path):
+    async with serving_llama(tmp_path, WINDOW) as url:
+        yield url
+
+
+@asynccontextmanager
+async def serving_llama(tmp_path, window, *more_options):
     assert MODEL.exists(), "Run .ci/model first."
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    options = f"--host 127.0.0.1 --port {port} -c {WINDOW} -np 1 -n 8 --temp 0 -t 1".split()
+    options = f"--host 127.0.0.1 --port {port} -c {window} -np 1 -n 8 --temp 0 -t 1".split()
     url, log = f"http://127.0.0.1:{port}", tmp_path / "llama.log"
     with log.open("wb") as output:
         server = await asyncio.create_subprocess_exec(
-            "llama-server", "-m", MODEL, *options, stdout=output, stderr=output
+            "llama-server", "-m", MODEL, *options, *more_options, stdout=output, stderr=output
         )
     try:
         while not await is_ready(url):
