@@ -22,8 +22,9 @@ from foldline.proxy.replay.player import Player, RecordedClock, Replayed
 from foldline.proxy.replay.recording import BadRecording
 from foldline.proxy.replay.script import Script
 
+RECORDED = "the usage that the log records"
 LIMITS = (
-    "These are estimates: replies are as recorded, only the digest runs, and lookups that a model "
+    "With is an estimate: replies are as recorded, only the digest runs, and lookups that a model "
     "might have made are not billed."
 )
 
@@ -32,7 +33,7 @@ class Outcome(Struct):
     replays: list[Replayed]
     totals: Figures
     failures: list[str]
-    baseline_is: str = BASELINE
+    baseline_is: str
 
 
 def replay(settings: Settings, files: Sequence[Path], model: str | None, as_json: bool) -> None:
@@ -51,11 +52,12 @@ def replay(settings: Settings, files: Sequence[Path], model: str | None, as_json
 async def _replay(
     settings: Settings, files: Sequence[Path], model: str | None, progress: Progress
 ) -> Outcome:
-    clock, replays, failures = RecordedClock(), [], []
+    clock = RecordedClock()
+    replays = []
+    failures = []
     files = list({path.resolve(): path for path in files}.values())
     task = progress.add_task("", total=len(files))
     async with started(settings, clock) as services:
-        player = Player(services, clock)
         for done, path in enumerate(files):
             progress.update(task, completed=done, description=visible(path.name)[:40])
             try:
@@ -64,11 +66,21 @@ async def _replay(
                 failures.append(f"{path} {bad}")
                 continue
             advance = partial(progress.advance, task, 1 / len(script))
-            replays.append(await player.play(path, script, advance))
+            replays.append(await Player(services, clock, script).play(path, advance))
     label = f"Replayed {len(replays)} of {len(files)}"
     progress.update(task, completed=len(files), description=label, visible=bool(replays))
-    sums = (sum(getattr(r.session, name) for r in replays) for name in Totals.__struct_fields__)
-    return Outcome(replays, Figures.of(Totals(*sums)), failures)
+    sums = []
+    for name in Totals.__struct_fields__:
+        sums.append(sum(getattr(replayed.session, name) for replayed in replays))
+    return Outcome(replays, Figures.of(Totals(*sums)), failures, _baseline_is(replays))
+
+
+def _baseline_is(replays: Sequence[Replayed]) -> str:
+    if all(replayed.has_usage for replayed in replays):
+        return RECORDED
+    if any(replayed.has_usage for replayed in replays):
+        return f"{RECORDED}, or else {BASELINE}"
+    return BASELINE
 
 
 def _print_outcome(outcome: Outcome) -> None:
@@ -76,7 +88,8 @@ def _print_outcome(outcome: Outcome) -> None:
         return
     rows = []
     for replayed in outcome.replays:
-        session, sums = replayed.session, money(replayed.session)
+        session = replayed.session
+        sums = money(session)
         about = (short(replayed.window), session.model or "unknown", session.id)
         rows.append((session.turns, sums.baseline, sums.cost, sums.saved, sums.share, *about))
     table((">Turns", ">Without", ">With", ">Saved", ">", ">Window", "Model", "Session"), rows)
@@ -85,6 +98,7 @@ def _print_outcome(outcome: Outcome) -> None:
         if replayed.notes:
             say(f"{replayed.file}: {' '.join(replayed.notes)}")
     say(saving(outcome.totals), bold=True)
-    explain_baseline(*(replayed.session for replayed in outcome.replays))
+    sessions = [replayed.session for replayed in outcome.replays]
+    explain_baseline(*sessions, baseline=outcome.baseline_is)
     say(LIMITS, dim=True)
     say("To see what was removed, run `foldline serve` and open the dashboard link.")

@@ -9,15 +9,30 @@ from io import StringIO
 from mimetypes import guess_type
 from pathlib import Path
 
-from foldline.proxy.replay.claude import is_claude, read_claude
-from foldline.proxy.replay.codex import is_codex, read_codex
-from foldline.proxy.replay.recording import BadRecording, Recording, Said, time_of
+from foldline.proxy.replay.readers.body import is_body, read_body
+from foldline.proxy.replay.readers.claude import is_claude, read_claude
+from foldline.proxy.replay.readers.codex import is_codex, read_codex
+from foldline.proxy.replay.readers.gemini import is_gemini, read_gemini
+from foldline.proxy.replay.readers.opencode import is_opencode, read_opencode
+from foldline.proxy.replay.readers.pi import is_pi, read_pi
+from foldline.proxy.replay.recording import BadRecording, Recording
 from foldline.proxy.wire.protocol import Unreadable
-from foldline.proxy.wire.values import Json, loads, mapping, objects, string
+from foldline.proxy.wire.values import Json, loads, mapping, objects
 
 GZIP = b"\x1f\x8b"
-ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking")
-WANTED = "Give a Claude Code or Codex session log (.jsonl), or JSON with `messages`."
+SQLITE = b"SQLite format 3\0"
+# For each program: whether a line is its own, and how to read a file that has such a line.
+LOGS = (
+    (is_codex, read_codex),
+    (is_claude, read_claude),
+    (is_pi, read_pi),
+    (is_gemini, read_gemini),
+)
+WANTED = (
+    "Give a session log of Claude Code, Codex, pi or Gemini CLI, what `opencode export` prints, "
+    "or a request's JSON with `messages`."
+)
+SHOWN_KEYS = 6
 
 
 def read_recording(path: Path) -> Recording:
@@ -28,14 +43,18 @@ def read_recording(path: Path) -> Recording:
         whole = loads(text)
     except Unreadable as error:
         return _from_lines(path, text, str(error))
-    if isinstance(whole, dict) and "messages" in whole:
-        return _from_body(whole)
+    if isinstance(whole, dict) and is_opencode(whole):
+        return read_opencode(whole)
+    if isinstance(whole, dict) and is_body(whole) and not is_gemini(whole):
+        return read_body(whole)
     return _from_values(objects(whole if isinstance(whole, list) else [whole]), "JSON")
 
 
 def _text(path: Path) -> str:
     try:
         data = path.read_bytes()
+        if data.startswith(SQLITE):
+            raise BadRecording(f"is a database. {WANTED}")
         data = gzip.decompress(data) if data.startswith(GZIP) else data
         # An incremental decoder, because a log may be cut off inside a character.
         return codecs.getincrementaldecoder(json.detect_encoding(data))().decode(data)
@@ -64,8 +83,8 @@ def _from_lines(path: Path, text: str, why_not_json: str) -> Recording:
             raise BadRecording(f"is cut off or damaged, so it is {why_not_json}.")
         raise BadRecording(f"is text{_kind(path)}, not JSON. {WANTED}")
     recording = _from_values(list(values.values()), "JSON Lines")
-    last, unread = max(lines), sorted(lines.keys() - values.keys())
-    if last in unread:
+    unread = sorted(lines.keys() - values.keys())
+    if max(lines) in unread:
         recording.notes.append(f"Its last line ({unread.pop()}) is cut off: replayed up to there.")
     if unread:
         recording.notes.append(f"Left out {len(unread)} damaged line(s), from line {unread[0]}.")
@@ -73,24 +92,10 @@ def _from_lines(path: Path, text: str, why_not_json: str) -> Recording:
 
 
 def _from_values(values: list[Json], spelling: str) -> Recording:
-    if any(map(is_codex, values)):
-        return read_codex(values)
-    if any(map(is_claude, values)):
-        return read_claude(values)
-    if values and all("role" in value for value in values):
-        return _from_body({"messages": values})
-    keys = ", ".join(list(values[0])[:6]) if values else ""
-    raise BadRecording(f"is {spelling} without messages (its keys: {keys or 'none'}). {WANTED}")
-
-
-def _from_body(body: Json) -> Recording:
-    messages = objects(body["messages"])
-    if not isinstance(body["messages"], list) or len(messages) < len(body["messages"]):
-        raise BadRecording("has `messages` that are not a list of objects with a `role`.")
-    blocks = (block for message in messages for block in objects(message.get("content")))
-    anthropic = "system" in body or any(b.get("type") in ANTHROPIC_BLOCKS for b in blocks)
-    return Recording(
-        "messages" if anthropic else "chat",
-        [Said(message, time_of(message), string(body.get("model"))) for message in messages],
-        {name: body[name] for name in ("system", "tools") if name in body},
-    )
+    for is_own, read in LOGS:
+        if any(map(is_own, values)):
+            return read(values)
+    if values and is_body({"messages": values}):
+        return read_body({"messages": values})
+    keys = ", ".join(list(values[0])[:SHOWN_KEYS]) if values else ""
+    raise BadRecording(f"is {spelling} of an unknown kind (its keys: {keys or 'none'}). {WANTED}")

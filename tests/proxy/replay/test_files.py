@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from foldline.engines.economics.prices import Usage
 from foldline.proxy.replay.files import read_recording
 from foldline.proxy.replay.recording import BadRecording
 from foldline.proxy.replay.script import Script
@@ -21,8 +22,12 @@ def script_of(tmp_path):
     return read
 
 
+def cues(script, is_spared=True):
+    return list(script.cues(lambda: is_spared))
+
+
 def texts(script):
-    *_, last = script
+    *_, last = cues(script)
     return [message.text for message in (*last.body.history, *last.reply)]
 
 
@@ -66,13 +71,14 @@ def test_claudes_lines_are_joined_into_the_messages_that_were_sent(script_of):
             user("5", "4", result("b")),
             reply("6", "5", "E", "API Error", model="<synthetic>"),
             user("7", None, "a sub-agent's task", isSidechain=True),
-            reply("8", "6", "B", "done"),
+            reply("7b", "7", "S", "its answer", input_tokens=7) | {"isSidechain": True},
+            reply("8", "6", "B", "done", input_tokens=20_100),
         ]
     )
     assert texts(script) == ["go", "Read {}\nRead {}", "result a\nresult b", "done"]
-    [first, _] = script
+    [first, _] = cues(script)
     assert first.body.envelope.tool_tokens + first.body.history[0].tokens == 20_000
-    assert script.recording.notes == ["Its sub-agents' messages are left out."]
+    assert [said.usage for said in script.side_calls()] == [Usage(7)]
 
 
 def test_claudes_rewinds_and_compactions_are_undone(script_of):
@@ -92,7 +98,8 @@ def test_claudes_rewinds_and_compactions_are_undone(script_of):
         ]
     )
     assert texts(script) == ["first", "one", "second", "two", "third", "three"]
-    assert len(script.recording.notes) == 2
+    compacted = cues(script, is_spared=False)[-1]
+    assert [message.text for message in compacted.body.history] == ["the summary", "third"]
 
 
 @pytest.mark.parametrize("repeated", [[], [spoken("developer", "Be good.")]])
@@ -113,8 +120,8 @@ def test_codex_items_become_requests_with_their_instructions_once(script_of, rep
         ]
     )
     assert texts(script) == ["go", "sh {}", "ok", "done"]
-    envelope = next(iter(script)).body.envelope
-    assert (envelope.model, script.recording.window) == ("gpt-5", 258_400)
+    envelope = cues(script)[0].body.envelope
+    assert (envelope.model, script.recording.window) == ("gpt-5", 272_000)
     assert [message.text for message in envelope.system] == ["Be good."]
 
 
@@ -154,13 +161,12 @@ def test_a_log_cut_anywhere_in_its_last_line_replays_up_to_there(script_of):
         (
             "a.json",
             b'{"name": "x", "version": 1}',
-            "JSON without messages (its keys: name, version)",
+            "JSON of an unknown kind (its keys: name, version)",
         ),
-        ("a.jsonl", b'{"level": 1}\n{"level": 2}\n', "JSON Lines without messages"),
+        ("a.jsonl", b'{"level": 1}\n{"level": 2}\n', "JSON Lines of an unknown kind"),
         ("a.json", b'{\n "messages": [\n {"role": "us', "is cut off or damaged"),
         ("a.json.gz", gzip.compress(b"{}", mtime=0)[:-6], "damaged gzip file"),
-        ("a.json", b'{"messages": "hi"}', "not a list of objects"),
-        ("a.json", b'{"messages": [{"role": "wizard"}]}', "fault in message 1"),
+        ("opencode.db", b"SQLite format 3\0\x10", "is a database"),
         ("a.json", b'{"messages": [{"role": "user", "content": "hi"}]}', "no reply"),
     ],
 )
@@ -168,3 +174,118 @@ def test_a_file_of_another_kind_is_named_as_such(script_of, name, data, words):
     with pytest.raises(BadRecording) as raised:
         script_of(data, name)
     assert words in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"message": {"content": [{"type": "text", "text": "as Cursor writes it"}]}},
+        {"type": "user", "uuid": "1", "message": {"parts": [{"text": "as Qwen Code does"}]}},
+        {"parts": [{"type": "text", "text": "hi"}]},
+        {"content": [{"type": "tool-call", "toolCallId": "a"}]},
+        {"content": [{"toolUse": {"name": "read"}}]},
+        {"role": "wizard", "content": "hi"},
+    ],
+)
+def test_another_programs_log_is_named_as_unknown(script_of, message):
+    lines = [{"role": role, **message} for role in ("user", "assistant")]
+    for data in (lines, json.dumps(lines).encode(), json.dumps({"messages": lines}).encode()):
+        with pytest.raises(BadRecording, match="of an unknown kind"):
+            script_of(data)
+
+
+def test_codexs_repeated_counts_and_its_summary_are_billed_once(script_of):
+    def count(prompt, total):
+        last = {"input_tokens": prompt, "cached_input_tokens": 5, "output_tokens": 3}
+        info = {"last_token_usage": last, "total_token_usage": {"total_tokens": total}}
+        return codex("event_msg", type="token_count", info=info)
+
+    lines = [spoken("user", "go"), spoken("assistant", "one"), count(100, 103), count(100, 103)]
+    lines += [spoken("assistant", "So far."), count(110, 216)]
+    lines += [codex("compacted", message="A summary: So far."), count(0, 216)]
+    lines += [spoken("assistant", "two"), count(50, 269)]
+    script = script_of(lines)
+    first, second = cues(script, is_spared=False)
+    assert (first.usage, second.usage) == (Usage(100, 5, 3), Usage(50, 5, 3))
+    assert [said.usage for said in second.summaries] == [Usage(110, 5, 3)]
+    assert not script.side_calls()
+
+
+def test_pis_session_is_the_path_to_its_last_entry(script_of):
+    def entry(id, parent, role, content, **more):
+        message = {"role": role, "content": content, **more}
+        return {"type": "message", "id": id, "parentId": parent, "message": message}
+
+    usage = {"input": 1, "output": 2, "cacheRead": 30, "cacheWrite": 400, "cacheWrite1h": 400}
+    bash = {"type": "toolCall", "id": "c", "name": "bash", "arguments": {"command": "false"}}
+    script = script_of(
+        [
+            {"type": "session", "version": 3, "id": "s", "cwd": "/work"},
+            entry("1", None, "user", "go"),
+            entry("2", "1", "assistant", "abandoned", usage={"input": 9}),
+            entry("3", "1", "assistant", [bash], usage=usage, model="claude-opus-5"),
+            entry("4", "3", "toolResult", "no", toolCallId="c", isError=True),
+            {"type": "compaction", "id": "5", "parentId": "4", "summary": "S", "usage": usage},
+            entry("6", "5", "assistant", "done", usage={"input": 500}),
+        ]
+    )
+    assert texts(script) == ["go", 'bash {"command":"false"}', "no", "done"]
+    first, second = cues(script)
+    assert first.usage == second.summaries[0].usage == Usage(431, 30, 2, 400, 400)
+    assert (first.body.envelope.model, first.body.envelope.cache_seconds) == ("claude-opus-5", 3600)
+    assert second.body.history[-1].results[0].failed
+    assert [said.usage for said in script.side_calls()] == [Usage(9)]
+
+
+@pytest.mark.parametrize("output", [20, 25], ids=["reasoning apart", "reasoning within"])
+def test_opencodes_tool_parts_become_calls_and_results(script_of, output):
+    tokens = {"total": 175, "input": 100, "output": output, "reasoning": 5}
+    finish = {"type": "step-finish", "tokens": tokens | {"cache": {"read": 40, "write": 10}}}
+
+    def message(role, part, **info):
+        part = {"type": "text", "text": part} if isinstance(part, str) else part
+        return {"info": {"role": role, **info}, "parts": [part, finish]}
+
+    state = {"status": "completed", "input": {}, "output": "a.py"}
+    messages = [
+        message("user", "go"),
+        message("assistant", {"type": "tool", "tool": "glob", "callID": "c", "state": state}),
+        message("user", {"type": "compaction"}),
+        message("assistant", "So far.", summary=True),
+        message("assistant", "done"),
+        message("user", "regretted", id="m6"),
+        message("assistant", "abandoned"),
+    ]
+    export = {"info": {"revert": {"messageID": "m6"}}, "messages": messages}
+    script = script_of(json.dumps(export, indent=2).encode())
+    assert texts(script) == ["go", "glob {}", "a.py", "done"]
+    last = cues(script)[-1]
+    billed = [last, *last.summaries, *script.side_calls()]
+    assert [one.usage for one in billed] == [Usage(150, 40, 25, 10)] * 3
+
+
+def test_geminis_repeated_and_copied_messages_are_read_once(script_of):
+    tokens = {"input": 100, "output": 2, "cached": 60, "thoughts": 3}
+    response = {"functionResponse": {"id": "c", "name": "ls", "response": {"output": "a.py"}}}
+    asked = {"id": "1", "type": "user", "content": [{"text": "go"}]}
+    calling = {"id": "2", "type": "gemini", "content": "", "tokens": tokens, "model": "gemini-3"}
+    called = calling | {"toolCalls": [{"id": "c", "name": "ls", "args": {}, "result": [response]}]}
+    done = {"id": "9", "type": "gemini", "content": "done", "tokens": tokens}
+    session = {"sessionId": "s", "projectHash": "p"}
+    lines = [session, asked, calling, called, {"$set": {"lastUpdated": "now"}}]
+    lines += [
+        {"id": "3", "type": "user", "content": [{"text": "So far."}]},
+        {"id": "4", "type": "gemini", "content": "Got it. Thanks for the additional context!"},
+        asked | {"id": "5"},
+        {"$patch": {"removeIds": ["1", "2"]}},
+        {"id": "6", "type": "user", "content": [response]},
+        done | {"id": "7", "content": "abandoned"},
+        {"$rewindTo": "7"},
+        done,
+    ]
+    older = json.dumps(session | {"messages": [asked, called, done]}, indent=2).encode()
+    script = script_of(lines)
+    assert texts(script) == texts(script_of(older)) == ["go", "ls {}", "a.py", "done"]
+    first, second = cues(script)
+    assert first.usage == Usage(100, 60, 5, last_prompt=100)
+    assert (len(second.summaries), len(script.side_calls())) == (1, 1)

@@ -1,0 +1,1 @@
+"""One reader for each program whose logs can be replayed."""
