@@ -1,6 +1,7 @@
 """Claude Code: `ANTHROPIC_BASE_URL`, which the `env` of any settings file overrides."""
 
 import json
+import re
 import sys
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -9,9 +10,14 @@ from foldline.proxy.config import merged
 from foldline.proxy.http.routes import BUILT_IN
 from foldline.proxy.launch.files import Table, parse, read_json, table
 from foldline.proxy.launch.invocation import Invocation, LaunchError
+from foldline.proxy.request.compaction import CLAUDE_CODE, Setup
+from foldline.proxy.wire.values import number
 
 BASE = "ANTHROPIC_BASE_URL"
 PLATFORMS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "GATEWAY")
+AMOUNT = re.compile(r"(\d{1,12}(?:\.\d+)?)([km]?)")
+UNITS = {"": 1, "k": 1000, "m": 1_000_000}
+SMALLEST_WINDOW = 100_000  # it raises any smaller one to this
 MANAGED = Path(
     {
         "darwin": "/Library/Application Support/ClaudeCode",
@@ -35,6 +41,7 @@ def point(run: Invocation) -> None:
             f"The managed settings in {MANAGED} fix {BASE}. Ask their administrator to point it "
             "at `foldline serve`."
         )
+    run.setups[CLAUDE_CODE] = _setup(run, given, env)
     upstream = run.upstream or str(env.get(BASE) or BUILT_IN["anthropic"])
     run.env[BASE] = run.via(upstream)
     if urlsplit(upstream).hostname == urlsplit(BUILT_IN["anthropic"]).hostname:
@@ -50,6 +57,21 @@ def point(run: Invocation) -> None:
                 "the --settings file in Claude Code's resume command was this run's own. "
                 "Leave it out: foldline run -- claude --resume"
             )
+
+
+def _setup(run: Invocation, given: Table, env: Table) -> Setup:
+    """Where the user has told it to compact."""
+    settings = read_json(run.folder("CLAUDE_CONFIG_DIR", ".claude") / "settings.json") | given
+    window = int(_amount(env.get("CLAUDE_CODE_AUTO_COMPACT_WINDOW")))
+    window = window or number(settings.get("autoCompactWindow"))
+    percent = _amount(env.get("CLAUDE_AUTOCOMPACT_PCT_OVERRIDE")) or 100
+    return Setup(max(window, SMALLEST_WINDOW) if window else None, share=percent / 100)
+
+
+def _amount(value: object) -> float:
+    """0 unless it is a number, such as 250000 or 250k."""
+    found = AMOUNT.fullmatch(str(value).strip().lower().replace(",", "").replace("_", ""))
+    return float(found[1]) * UNITS[found[2]] if found else 0
 
 
 def _given(run: Invocation) -> Table:

@@ -11,6 +11,8 @@ from foldline.proxy.http.routes import BUILT_IN
 from foldline.proxy.launch import workspace
 from foldline.proxy.launch.files import Table, read_json, read_toml, table
 from foldline.proxy.launch.invocation import Invocation, LaunchError
+from foldline.proxy.request.compaction import CODEX, Setup
+from foldline.proxy.wire.values import number
 
 SYSTEM = Path("/etc/codex/config.toml")
 LOCAL_PORTS = {"ollama": 11434, "lmstudio": 1234}
@@ -20,6 +22,7 @@ NO_MODEL = ("login", "logout", "-h", "--help", "-V", "--version")
 
 def point(run: Invocation) -> None:
     config = _config(run)
+    run.setups[CODEX] = _setup(config)
     name = config.get("model_provider", "openai")
     if run.has("--oss"):
         name = run.value("--local-provider") or config.get("oss_provider")
@@ -52,6 +55,12 @@ def point(run: Invocation) -> None:
     # The last override wins, and those after a subcommand may displace those before it.
     at = max((where.stop for where, _ in run.find(*OVERRIDE)), default=0)
     run.args[at:at] = ["-c", override]
+
+
+def _setup(config: Table) -> Setup:
+    window = number(config.get("model_context_window"))
+    limit = number(config.get("model_auto_compact_token_limit"))
+    return Setup(window or None, limit or None)
 
 
 def _refuse_residency(run: Invocation, config: Table) -> None:

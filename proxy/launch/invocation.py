@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from foldline.engines.core.errors import FoldlineError
+from foldline.proxy.request.compaction import Setup
 
 ANSWER_SECONDS = 60
 
@@ -28,6 +29,7 @@ class Invocation:
     upstream: str | None = None  # named by the user, in place of the agent's own
     registrar: str = ""  # `via` over HTTP
     notes: list[str] = field(default_factory=list)  # told after the run, when the screen is free
+    setups: dict[str, Setup] = field(default_factory=dict)  # where the user has it compact
 
     @property
     def options(self) -> list[str]:

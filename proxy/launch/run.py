@@ -81,6 +81,7 @@ async def _run(
                     registrar,
                 )
                 AGENTS.get(Path(program).stem.lower(), variables.point)(invocation)
+                services.setups = invocation.setups
                 invocation.env[INHERITED] = upstreams.inherited
                 _say(f"dashboard, while this runs: {dashboard_link(services.url, services)}")
                 try:

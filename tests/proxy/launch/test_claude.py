@@ -85,3 +85,13 @@ def test_what_cannot_be_proxied_is_refused(invocation, save, file, content, comp
     save(file, content)
     with pytest.raises(LaunchError, match=complaint):
         point(invocation())
+
+
+@pytest.mark.parametrize(
+    ("value", "window"),
+    [("250000", 250_000), ("600K\r", 600_000), ("50000", 100_000), ("auto", None)],
+)
+def test_a_window_that_the_user_has_set_is_noted(invocation, value, window):
+    run = invocation(CLAUDE_CODE_AUTO_COMPACT_WINDOW=value)
+    point(run)
+    assert run.setups["claude-cli"].window == window

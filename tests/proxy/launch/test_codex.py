@@ -5,6 +5,7 @@ import pytest
 
 from foldline.proxy.launch.codex import point
 from foldline.proxy.launch.invocation import LaunchError
+from foldline.proxy.request.compaction import Setup
 
 OPENAI = 'openai_base_url="via https://api.openai.com/v1"'
 CHATGPT = 'openai_base_url="via https://chatgpt.com/backend-api/codex"'
@@ -88,3 +89,10 @@ def test_a_login_that_shows_data_residency_is_refused(invocation, save):
     with pytest.raises(LaunchError, match=r"data residency \('eu'\)"):
         point(invocation())
     point(invocation("logout"))
+
+
+def test_a_window_and_limit_that_the_user_has_set_are_noted(invocation, save):
+    save("home/.codex/config.toml", f"model_context_window = 500_000\n{CONFIG}")
+    run = invocation("-c", "model_auto_compact_token_limit=150000")
+    point(run)
+    assert run.setups == {"codex": Setup(500_000, 150_000)}
