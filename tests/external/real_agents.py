@@ -33,6 +33,14 @@ QUIET = {
     "PI_SKIP_VERSION_CHECK": "1",
     "npm_config_offline": "true",
 }
+CODEX_QUIET = [
+    "check_for_update_on_startup = false",
+    'web_search = "disabled"',
+    "analytics.enabled = false",
+    "feedback.enabled = false",
+    'otel.metrics_exporter = "none"',
+    "features = {plugins = false, remote_plugin = false, apps = false}",
+]
 
 
 class Ended(NamedTuple):
@@ -94,12 +102,18 @@ class RealAgent:
     def is_compaction(self, request):
         return not request.tools and not self.is_title(request)
 
-    def logs(self):
-        """The session logs that `foldline replay` reads."""
-        return []
+    async def logs(self):
+        return sorted(self.home.glob(self.log_pattern))
+
+    async def replay(self):
+        ended = await self.foldline("replay", "--json", *await self.logs())
+        assert ended.code == 0, ended.err
+        return json.loads(ended.out)
 
 
 class Claude(RealAgent):
+    log_pattern = ".claude/projects/*/*.jsonl"
+
     def configure(self, upstream):
         self.save(".claude/settings.json", {"env": {"ANTHROPIC_BASE_URL": upstream}})
         self.env["CLAUDE_CODE_OAUTH_TOKEN"] = "dummy"
@@ -123,9 +137,6 @@ class Claude(RealAgent):
 
     def is_compaction(self, request):
         return "CRITICAL: Respond with TEXT ONLY" in request.text
-
-    def logs(self):
-        return sorted(self.home.glob(".claude/projects/*/*.jsonl"))
 
 
 class Accounts(BaseHTTPRequestHandler):
@@ -156,17 +167,14 @@ def serve_accounts(routing):
 
 
 class Codex(RealAgent):
+    log_pattern = ".codex/sessions/**/*.jsonl"
+
     def configure(self, upstream, **routing):
         lines = [
+            *CODEX_QUIET,
             f'openai_base_url = "{upstream}/backend-api/codex"',
             f'chatgpt_base_url = "{serve_accounts(routing)}/backend-api"',
             f"model_context_window = {WINDOW}",
-            "check_for_update_on_startup = false",
-            'web_search = "disabled"',
-            "analytics.enabled = false",
-            "feedback.enabled = false",
-            'otel.metrics_exporter = "none"',
-            "features = {plugins = false, remote_plugin = false, apps = false}",
         ]
         self.save(".codex/config.toml", "\n".join(lines))
         account = {"chatgpt_plan_type": "plus", "chatgpt_account_id": "account"}
@@ -198,8 +206,24 @@ class Codex(RealAgent):
     def is_compaction(self, request):
         return json.loads(request.headers["x-codex-turn-metadata"])["request_kind"] == "compaction"
 
-    def logs(self):
-        return sorted(self.home.glob(".codex/sessions/**/*.jsonl"))
+
+class PlainClaude(Claude):
+    """With its own window and output limit."""
+
+    def configure(self, upstream):
+        super().configure(upstream)
+        del self.env["CLAUDE_CODE_AUTO_COMPACT_WINDOW"]
+        del self.env["CLAUDE_CODE_MAX_OUTPUT_TOKENS"]
+
+
+class PlainCodex(Codex):
+    """With its own window, and a provider that it calls over HTTP even without foldline."""
+
+    def configure(self, upstream):
+        provider = f'name = "mock", base_url = "{upstream}/v1", env_key = "MOCK_KEY"'
+        lines = [*CODEX_QUIET, 'model_provider = "mock"', f"model_providers.mock = {{{provider}}}"]
+        self.save(".codex/config.toml", "\n".join(lines))
+        self.env["MOCK_KEY"] = "dummy"
 
 
 class OpenCode(RealAgent):
@@ -226,8 +250,15 @@ class OpenCode(RealAgent):
     def is_title(self, request):
         return request.system.startswith("You are a title generator")
 
+    async def logs(self):
+        [session] = json.loads((await self.foldline("status", "--json")).out)["sessions"]
+        await self.execute("sh", "-c", 'opencode export "$0" > export.json', session["name"])
+        return [self.work / "export.json"]
+
 
 class Pi(RealAgent):
+    log_pattern = ".pi/agent/sessions/*/*.jsonl"
+
     def configure(self, upstream, api="openai-completions"):
         model = {"id": "deepseek-flash", "reasoning": True}
         versions = {"anthropic-messages": "", "google-generative-ai": "/v1beta"}
@@ -248,6 +279,8 @@ class Pi(RealAgent):
 
 
 class GeminiCli(RealAgent):
+    log_pattern = ".gemini/tmp/*/chats/session-*"
+
     def configure(self, upstream):
         settings = {
             "privacy": {"usageStatisticsEnabled": False},

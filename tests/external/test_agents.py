@@ -28,10 +28,11 @@ SUMMARY = "The listing has been read part by part, and all that is left is to re
 class Model:
     """Plays the queue for the agent itself, and keeps its other requests apart."""
 
-    def __init__(self, kind, upstream, folder):
+    def __init__(self, kind, upstream, folder, summary=SUMMARY):
         self.agent, self.upstream = kind(folder, upstream.url), upstream
         self.own, self.children, self.titles, self.compactions = [], [], [], []
         self.approvals = []
+        self._summary = summary
         upstream.window, upstream.script = WINDOW, self._answer
         upstream.rules.deepseek, upstream.rules.chatgpt = kind in (OpenCode, Pi), kind is Codex
 
@@ -47,7 +48,7 @@ class Model:
         if self.agent.is_compaction(request):
             self.compactions.append(request)
             sealed = request.history[-1].get("type") == "compaction_trigger"
-            return sealed_summary() if sealed else f"<summary>\n{SUMMARY}\n</summary>"
+            return sealed_summary() if sealed else f"<summary>\n{self._summary}\n</summary>"
         if request.headers.get("x-openai-subagent") == "guardian":
             self.approvals.append(request)
             return json.dumps({"outcome": "allow"})
@@ -148,9 +149,7 @@ async def test_a_task_outgrows_the_window_and_the_agent_never_compacts(kind, ups
     assert "Read the listing." in (await agent.foldline(*export)).out
 
     if delegates:
-        replayed = await agent.foldline("replay", "--json", *map(str, agent.logs()))
-        assert replayed.code == 0, replayed.err
-        replays = [replay["session"] for replay in json.loads(replayed.out)["replays"]]
+        replays = [replay["session"] for replay in (await agent.replay())["replays"]]
         assert max(session["turns"] for session in replays) > STEPS
         assert max(session["rewrites"] for session in replays) >= 2
 
@@ -180,6 +179,11 @@ async def test_the_agents_own_compaction_gets_its_summary(kind, upstream, tmp_pa
     assert model.compactions
     assert not upstream.rejections("overflow")
     assert SUMMARY.encode() in model.own[-1].raw
+
+    if kind in (OpenCode, Pi):
+        replayed = (await model.agent.replay())["totals"]
+        assert (replayed["turns"], replayed["side_requests"]) == (len(model.own), 1)
+        assert replayed["output_tokens"] >= sum(request.output for request in model.own)
 
 
 @offline
@@ -321,3 +325,7 @@ async def test_gemini_cli_passes_rewrites_and_costs_less_than_direct(upstream, t
     assert "All done." in direct.out
     print(f"Gemini CLI: {proxied / bill(upstream.received):.2f} of the direct bill. {line}")
     assert proxied < bill(upstream.received)
+
+    logged = [request for request in upstream.received if any(request is o for o in model.own)]
+    baselines = [replay["session"]["baseline"] for replay in (await agent.replay())["replays"]]
+    assert pytest.approx(bill(logged)) in baselines
