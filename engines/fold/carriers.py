@@ -5,12 +5,14 @@ A step is the number of a ref: step 12 is `m00012`.
 
 import posixpath
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
 CarrierType = Literal["agreement", "external_object", "information_product", "situated_state"]
 Verdict = Literal["supported", "contradicted", "unknown"]
+# What a later step did to a claim, mildest first. `changed`: its file did, perhaps elsewhere.
+Effect = Literal["changed", "stale", "overruled"]
 
 
 class Claim(Struct, frozen=True, omit_defaults=True):
@@ -120,6 +122,13 @@ class Grounding(Struct, frozen=True, omit_defaults=True):
     since: int  # the position after which a write makes it stale
     stale_step: int = 0  # the step that made it stale, or that contradicted it
     reason: str = ""  # what happened in that step
+    effect: Effect = "stale"  # of that step, unless the claim is contradicted
+    doubt: str = ""  # why the verdict is `unknown`
+
+    @property
+    def gravity(self) -> int:
+        """0 if no later step bears on the claim, and more the more that one does."""
+        return 1 + get_args(Effect).index(self.effect) if self.stale_step else 0
 
 
 SUBJECT = ""  # in place of a claim's id

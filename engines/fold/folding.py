@@ -193,7 +193,9 @@ class Folding:
         steps: set[int] = set()
         results: list[CheckResult] = []
         for candidate, request in chosen:
-            candidates.append(replace(candidate, supporting_steps=request.evidence_steps))
+            listed = filter(self._citable, {*candidate.supporting_steps, *request.evidence_steps})
+            candidate = replace(candidate, first_seen_step=0, last_revised_step=0)
+            candidates.append(replace(candidate, supporting_steps=tuple(sorted(listed))))
             steps.update(filter(self._citable, request.evidence_steps))
             checks = request.checks[:CHECKS_PER_REQUEST]
             results += (self._grounder.check(check, request.evidence_steps) for check in checks)

@@ -15,6 +15,7 @@ from foldline.engines.core.branch import Branch
 from foldline.engines.core.log import Log
 from foldline.engines.fold import spelling
 from foldline.engines.fold.carriers import Check, CheckResult, Verdict, normal_path
+from foldline.engines.fold.checkpoint import line
 from foldline.engines.fold.deeds import Deed, Deeds, after
 from foldline.engines.fold.spelling import squeezed, within
 from foldline.engines.toolcalls.paths import resolve
@@ -43,6 +44,10 @@ class Run(NamedTuple):
 
     deed: Deed
     passed: bool | None
+
+    @property
+    def outcome(self) -> str:
+        return "passed" if self.passed else "failed"
 
 
 class Grounder:
@@ -101,7 +106,7 @@ class Grounder:
             for deed in reversed(self.deeds.at.get(position, ())):
                 if _may_hold(deed, probes) and (found := _says_of_path(deed, path)):
                     return found
-        return Finding("unknown", "no call or result shows this path")
+        return Finding("unknown", f"no call or result shows `{line(path, 20)}`")
 
     def file_changed(self, text: str) -> Finding:
         path = self.path(text)
@@ -125,7 +130,7 @@ class Grounder:
                 return Finding("supported", "present", position)
         if other := spelling.other_setting(self.text(cited), quote):
             return Finding("contradicted", f"the cited message has `{other}`", cited[-1])
-        return Finding("unknown", "no call, result or user message has these very words")
+        return Finding("unknown", f"no call, result or user message has `{line(quote, 20)}`")
 
     def value(self, value: str, cited: list[int]) -> Finding:
         """A value may be reworded or worked out, so nothing contradicts one."""
@@ -167,12 +172,20 @@ class Grounder:
         return runs
 
     def _test_outcome(self, target: str, expected: str, cited: list[int]) -> Finding:
+        """The cited run decides, or else the latest. A later run that differs is mentioned."""
         runs = self.runs(target, cited)
-        if not runs or runs[-1].passed is None or not expected.startswith(("pass", "fail")):
+        own = [run for run in runs if run.deed.position in cited and run.passed is not None]
+        deciding = own or runs
+        if not runs or deciding[-1].passed is None or not expected.startswith(("pass", "fail")):
             return Finding("unknown", "no run with a recognisable outcome")
-        deed, passed = runs[-1]
-        verdict: Verdict = "supported" if passed == expected.startswith("pass") else "contradicted"
-        return Finding(verdict, f"the latest run {'passed' if passed else 'failed'}", deed.position)
+        run = deciding[-1]
+        observation = f"the {'cited' if own else 'latest'} run {run.outcome}"
+        latest = runs[-1]
+        if latest.passed not in (None, run.passed):
+            step = self.step(latest.deed.position)
+            observation += f"; a later run, in step {step}, {latest.outcome}"
+        agrees = run.passed == expected.startswith("pass")
+        return Finding("supported" if agrees else "contradicted", observation, run.deed.position)
 
     def writes_to(self, text: str, since: int) -> list[Deed]:
         path = self.path(text)
@@ -247,8 +260,8 @@ def _one_passed(name: str, output: str) -> bool | None:
     if name not in output:
         return None
     whole = re.compile(rf"(?<!\w){re.escape(name)}(?!\w)")
-    lines = [spelling.plain(line) for line in output.splitlines() if name in line]
-    lines = [line for line in lines if whole.search(line)]
+    lines = [spelling.plain(text) for text in output.splitlines() if name in text]
+    lines = [text for text in lines if whole.search(text)]
     if any(map(ONE_FAILED.search, lines)):
         return False
     return True if any(map(ONE_PASSED.search, lines)) else None

@@ -30,14 +30,43 @@ from foldline.engines.fold.deeds import Deed, Deeds
 TRACKER = Template(files(__package__).joinpath("tracker.txt").read_text("utf-8"))
 COMPILER = Template(files(__package__).joinpath("compiler.txt").read_text("utf-8"))
 
+# These parts of an instruction are left out when there is nothing of their kind to speak of.
+CANDIDATE_PARTS = {"on_candidates": " Those listed below keep their ids."}
+CARRIER_PARTS = {
+    "on_carriers": " Notes already written are called carriers; if a candidate revises one, give"
+    " its id as target_carrier_id.",
+    "carrier_key": ',"target_carrier_id":null',
+}
+TRACKED_OBLIGATION_PARTS = {
+    "on_obligations": " In resolved_obligation_ids, name an obligation only if a step shows"
+    " it met.",
+    "obligations_key": ',"resolved_obligation_ids":[]',
+}
+PRIOR_PARTS = {
+    "on_priors": " To revise one of the prior_records, give its carrier_id, its version as"
+    " base_version, and all of its content that still holds; mark a claim that proved wrong as"
+    " retracted. Otherwise leave carrier_id and base_version null.",
+    "prior_keys": '"carrier_id":null,"base_version":null,',
+    "retracted_key": ',"retracted":false',
+}
+OBLIGATION_PARTS = {
+    "on_obligations": " Those listed below keep their ids; mark those that are met as resolved.",
+    "resolved_key": ',"resolved":false',
+}
+
 INDEX_TOKENS = 16_000
+LATER_TOKENS = 1500  # for numbering the newest messages, which the view shows without refs
 EVIDENCE_TOKENS = 8000
 ALONE_TOKENS = 24_000  # for the steps of a call that goes without the view
 LEAST_TOKENS = 1000  # with less room than this for steps, a call goes without the view
 GAP_TOKENS = 16
 STEP_TOKENS = 500
+OPENING_TOKENS = 24
+USER_TOKENS = 100  # the index gives the user's words more than their opening
 CALLS_PER_LINE = 6
 MARGIN = 1.4  # for a retry's complaint, and for text that counts as more than its estimate
+IN_VIEW = " (the rest is above)"
+LATER = "The newest steps, which are not being replaced and can be cited too:"
 
 Write = Callable[[Iterable[str]], str]  # the instruction, given the lines of its steps
 
@@ -71,6 +100,9 @@ class Briefing:
             "next_id": _next_id("C", (candidate.candidate_id for candidate in candidates)),
             "last": self._step(positions[-1]),
             "limit": limit,
+            **_if_any(candidates, CANDIDATE_PARTS),
+            **_if_any(carriers, CARRIER_PARTS),
+            **_if_any(owed, TRACKED_OBLIGATION_PARTS),
         }
 
         def write(steps: Iterable[str]) -> str:
@@ -102,24 +134,49 @@ class Briefing:
             "next_id": _next_id("O", (owed.obligation_id for owed in context.obligations)),
             "last": self._step(stop - 1),
             "words": tokens // 4,
+            **_if_any(package.prior_records, PRIOR_PARTS),
+            **_if_any(context.obligations, OBLIGATION_PARTS),
         }
 
         def write(steps: Iterable[str]) -> str:
             return COMPILER.substitute(fields, steps="\n".join(steps))
 
         cited = [self._log.entries[step].position for step in package.evidence]
-        steps = {at: self._index_line(at) or self._label(at) for at in cited}
+        steps = {}
+        for candidate in package.candidates:
+            for step in candidate.supporting_steps:
+                at = self._log.entries[step].position
+                steps[at] = self._index_line(at) or self._label(at)
         evidence = sorted({at for position in cited for at in self._with_its_call(position)})
         hidden = [at for at in evidence if at in self._hidden]
         room = self._room_behind_view(write) - tokens_of(steps.values())
         if room >= (LEAST_TOKENS if hidden else 0):
-            steps |= self._shared(hidden, min(room, EVIDENCE_TOKENS))
-            instruction = write(steps[at] for at in sorted(steps))
+            later = self._later(stop, room)
+            room -= tokens_of(later)
+            # Long calls and results that the view shows are not paid for again.
+            short = [at for at in evidence if self._is_short_or_said(at) and room >= LEAST_TOKENS]
+            quoted = self._shared(sorted({*hidden, *short}), min(room, EVIDENCE_TOKENS))
+            steps |= {at: steps[at] + IN_VIEW for at in cited} | quoted
+            instruction = write([*(steps[at] for at in sorted(steps)), *later])
             return Ask("compiler", instruction, self._view.messages, self._seconds)
         earlier, room = self._alone(write)
-        steps |= self._shared(evidence, room - tokens_of(steps.values()))
-        instruction = write([*earlier, *(steps[at] for at in sorted(steps))])
+        room -= tokens_of(steps.values())
+        later = self._later(stop, room)
+        steps |= self._shared(evidence, room - tokens_of(later))
+        instruction = write([*earlier, *(steps[at] for at in sorted(steps)), *later])
         return Ask("compiler", instruction, (), self._seconds)
+
+    def _is_short_or_said(self, position: int) -> bool:
+        message = self._branch.messages[position]
+        return message.tokens <= USER_TOKENS or not (message.calls or message.results)
+
+    def _later(self, stop: int, room: int) -> list[str]:
+        """The numbers of the newest messages, which neither the record nor the fold takes in."""
+        start = max([stop, *(cover.stop for cover in self._view.covers)])
+        newest_first = map(self._index_line, reversed(range(start, len(self._branch))))
+        indented = (f"  {text}" for text in newest_first if text)
+        lines = within(indented, min(room // 4, LATER_TOKENS) - GAP_TOKENS)
+        return [LATER, *reversed(lines)] if lines else []
 
     def _room_behind_view(self, write: Write) -> int:
         return int(self._room / MARGIN) - count_tokens(write([]))
@@ -151,7 +208,8 @@ class Briefing:
         if len(deeds) > CALLS_PER_LINE:
             told.append(f"and {len(deeds) - CALLS_PER_LINE} more calls")
         message = self._branch.messages[position]
-        text = "; ".join(told) or line(message.prose if message.calls else message.text, 24)
+        tokens = USER_TOKENS if message.role == "user" else OPENING_TOKENS
+        text = "; ".join(told) or line(message.prose if message.calls else message.text, tokens)
         return f"{self._label(position)} {text}" if text else ""
 
     def _with_gaps(self, lines: dict[int, str], listed: dict[int, str]) -> Iterator[str]:
@@ -228,6 +286,10 @@ def _shortened(target: str) -> str:
     if " " not in target and len(names) > 3:
         target = "/".join(["…", *names[-2:]])
     return line(target, 20)
+
+
+def _if_any(items: Sequence[object], parts: dict[str, str]) -> dict[str, str]:
+    return parts if items else dict.fromkeys(parts, "")
 
 
 def _sections(**lists: Sequence[object]) -> str:

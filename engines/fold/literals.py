@@ -14,6 +14,8 @@ LONGEST_PATH = 300
 QUOTE = re.compile(r'`([^`]+)`|"([^"]+)"|“([^“”]+)”')
 PATH = re.compile(r"(?:[A-Za-z]:)?[\w.@~+\\/-]*[\w\]]\.[A-Za-z]\w{0,7}(?::\d+(?:[-–:,]\d+)*)?")
 STEP = re.compile(r"(?:m|step ?)\d+")
+# These say where to look, so their numbers are no figures that the log must show.
+PLACE = re.compile(r"\b(?:steps?|lines?) \d{1,9}(?:(?:[-–]| to | and )\d{1,9})?", re.IGNORECASE)
 # Words with which a claim may name something that is not so, or not yet, or no longer.
 HEDGE = re.compile(
     r"\b(?:not|no|never|if|when|unless|until|should|must|will|would|could|may|might|before|earlier"
@@ -21,6 +23,8 @@ HEDGE = re.compile(
     r"|missing|absent|gone|propos\w+|suggest\w+|plan\w*|want\w*|expect\w*)\b|n't",
     re.IGNORECASE,
 )
+# What somebody said of the tests was said, however they turn out.
+HEARSAY = re.compile(r"\b(?:reported|reports|said|says|claimed|claims|according)\b", re.IGNORECASE)
 REMOVAL = re.compile(r"\b(?:delet|remov|renam|mov|fail|tri(?:ed|es))\w*", re.IGNORECASE)
 NO_FAILURES = re.compile(r"\b(?:0|no|zero|without) (?:tests? )?fail\w*", re.IGNORECASE)
 # Not "latest", a "test account" or a file under tests/.
@@ -32,12 +36,15 @@ TESTS = re.compile(
 NAMES_TESTS = re.compile(rf"{TESTS.pattern}|\btest")
 ALL_TESTS = re.compile(
     r"(?:^|\b(?:all(?: \d+)?|the) )(?:(?:unit|full|whole|entire|existing) )?"
-    r"(?:tests|(?:test )?suite) (?:(?:now|still|all|is|are) )?(?:pass|green|succe|fail)",
+    r"(?:tests|(?:test )?suite) (?:(?:now|still|all|is|are) )?(?:pass|green|succe|fail)"
+    r"|\bpass(?:es|ed) (?:its|the|all) (?:unit )?tests\b",
     re.IGNORECASE,
 )
 # "The test passes a flag" tells of no outcome.
 PASSES = re.compile(
-    r"\b(?:pass(?:es|ed|ing)?|succeed(?:s|ed)?|green)\b(?! (?:an?|the|its)\b)", re.IGNORECASE
+    r"\b(?:pass(?:es|ed|ing)?|succeed(?:s|ed)?|green)\b"
+    r"(?! (?:an?|the|its)\b(?! (?:\w{1,20} )?tests\b))",
+    re.IGNORECASE,
 )
 FAILS = re.compile(r"\bfail(?:s|ed|ing)?\b", re.IGNORECASE)
 EXITED = re.compile(
@@ -61,6 +68,7 @@ class Literals(NamedTuple):
     values: list[str]
     exit: tuple[str, str] | None  # a command and its status
     test: TestResult | None
+    tells_outcome: bool  # it says that something succeeded, failed or exited
     firm: bool  # of the quotes, paths and exit status
 
 
@@ -72,7 +80,7 @@ def literals_of(claim: Claim) -> Literals:
         code.strip() or (said + curly).strip().rstrip(",.")
         for code, said, curly in QUOTE.findall(text)
     ]
-    prose = QUOTE.sub(" ", EXITED.sub(" ", text))
+    prose = PLACE.sub(" ", QUOTE.sub(" ", EXITED.sub(" ", text)))
     words = [word.strip("()[],;:.!?'").removesuffix("'s") for word in prose.split()]
     named = [word for word in words if is_path(word)]
     references = [ref.strip()[:CHECKED_CHARACTERS] for ref in claim.evidence_refs]
@@ -93,12 +101,13 @@ def literals_of(claim: Claim) -> Literals:
         values=list(dict.fromkeys(values)),
         exit=(exited[1], exited[2]) if exited else None,
         test=test,
+        tells_outcome=bool(exited or PASSES.search(prose) or FAILS.search(prose)),
         firm=not HEDGE.search(prose) and not REMOVAL.search(prose),
     )
 
 
 def _test_result(claim: Claim, quoted: list[str]) -> TestResult | None:
-    prose = QUOTE.sub(" ", claim.proposition[:CHECKED_CHARACTERS])
+    prose = PLACE.sub(" ", QUOTE.sub(" ", claim.proposition[:CHECKED_CHARACTERS]))
     if (claim.value or "").lower() in OUTCOME_WORDS:
         prose += f" {claim.value}"
     none_failed = NO_FAILURES.search(prose)
@@ -111,7 +120,7 @@ def _test_result(claim: Claim, quoted: list[str]) -> TestResult | None:
     general = bool(none_failed or ALL_TESTS.search(prose))
     # "3 tests pass" and "the login test passes" can be true of a run that fails.
     firm = bool(fails or general or (target and not FIGURE.search(prose)))
-    if HEDGE.search(prose) or (passes and fails):
+    if HEDGE.search(prose) or HEARSAY.search(prose) or (passes and fails):
         firm = False
     past = any(word and word[0].endswith("ed") for word in (passes, fails))
     return TestResult(target, not fails, firm, general, past)

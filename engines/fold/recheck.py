@@ -14,15 +14,17 @@ from foldline.engines.fold.state import COMMIT, RECHECK, Carried, Commit, Rechec
 from foldline.engines.fold.verdicts import rechecked
 
 MOST_TOKENS = 600
+UNTRUE = 9  # graver than any effect
 
 
 def since_checkpoint(turn: Turn, checkpoint: Block, root: str) -> str:
     state = carried(turn, root, until=checkpoint.number)
     grounder = Grounder(turn.log, turn.branch, scanned(turn, Deeds), root)
-    changes: list[str] = []
+    graded: list[tuple[int, str]] = []
     for record, groundings in _news(grounder, state, checkpoint):
-        changes += _changes(state, record, groundings)
-    changes.sort(key=lambda text: "no longer true" not in text)
+        graded += _changes(state, record, groundings)
+    changes = [text for _, text in sorted(graded, key=lambda change: -change[0])]
+    changes = list(dict.fromkeys(changes))
     lines = within(changes, min(MOST_TOKENS, turn.terms.window // 50))
     if len(lines) < len(changes):
         lines.append(
@@ -59,14 +61,18 @@ def _news(
             yield record, news
 
 
-def _changes(state: Carried, record: CarrierRecord, news: Groundings) -> Iterator[str]:
+def _changes(state: Carried, record: CarrierRecord, news: Groundings) -> Iterator[tuple[int, str]]:
+    """A line, with its gravity, for whatever is worse than the checkpoint says."""
     subject = line(record.subject, 40)
     for key, now in news.items():
+        before = state.grounded(record)[key]
         name = subject if key == SUBJECT else f"{line(key, 8)} of {subject}"
+        reason = line(why(now), 40)
         if now.verdict == "contradicted":
-            yield f"- {name} is no longer true: {line(why(now), 40)}"
-        elif now.stale_step and not state.grounded(record)[key].stale_step:
-            yield f"- {name} is stale: {line(why(now), 40)}"
+            yield UNTRUE, f"- {name} is no longer true: {reason}"
+        elif now.gravity > before.gravity:
+            verdict = "" if now.effect == "changed" else f"{name} is {now.effect}: "
+            yield now.gravity, f"- {verdict}{reason}"
 
 
 def _next_steps(turn: Turn, grounder: Grounder, state: Carried, checkpoint: Block) -> list[str]:

@@ -186,7 +186,7 @@ class ClaimStatus(Struct, frozen=True):
     evidence_refs: tuple[str, ...]
     stale_since: str  # the ref of a later write, if there is one
     retracted: bool
-    reason: str  # why it is stale or contradicted
+    reason: str  # why it is unverified, out of date or contradicted
 
 
 class VersionStatus(Struct, frozen=True):
@@ -251,14 +251,23 @@ def step_ref(step: int) -> str:
 
 
 def why(grounding: Grounding) -> str:
-    """Why a claim is stale or contradicted; empty if it is neither."""
+    """What outdated or contradicted a claim; empty if nothing has."""
     if not grounding.stale_step:
         return ""
     return f"{grounding.reason or 'a file changed'} ({step_ref(grounding.stale_step)})"
 
 
 def _stale_since(grounding: Grounding) -> str:
-    return "" if grounding.verdict == "contradicted" else step_ref(grounding.stale_step)
+    if grounding.verdict == "contradicted" or grounding.effect == "changed":
+        return ""
+    return step_ref(grounding.stale_step)
+
+
+def _reason(grounding: Grounding) -> str:
+    reasons = [why(grounding)]
+    if grounding.verdict == "unknown":
+        reasons.insert(0, grounding.doubt or "the log does not confirm it")
+    return "; ".join(filter(None, reasons))
 
 
 def _version(state: Carried, record: CarrierRecord) -> VersionStatus:
@@ -275,7 +284,7 @@ def _version(state: Carried, record: CarrierRecord) -> VersionStatus:
             claim.evidence_refs,
             _stale_since(grounding(claim.claim_id)),
             claim.retracted,
-            why(grounding(claim.claim_id)),
+            _reason(grounding(claim.claim_id)),
         )
         for claim in record.claims
     ]

@@ -1,12 +1,15 @@
 """What the log says of a claim: when it is written, and again as the session goes on.
 
-A claim is contradicted only if the log shows otherwise. It is stale once something that it rests
-on has changed: its file, the code that its tests cover, or the outcome of those tests.
+A claim is contradicted only if the log shows otherwise, and one that is unverified has a reason.
+A claim about a past run is checked against that run, and a later run with another outcome overrules
+it. A claim is stale once something that it rests on has changed: the text that it names, or the
+code that its tests cover.
 """
 
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,21 +18,31 @@ from foldline.engines.fold.carriers import (
     CarrierEdit,
     CarrierRecord,
     Claim,
+    Effect,
     Grounding,
     Groundings,
 )
 from foldline.engines.fold.deeds import Deed, after
 from foldline.engines.fold.grounder import DELETED, Finding, Grounder, Run
 from foldline.engines.fold.literals import Literals, TestResult, is_path, literals_of
-from foldline.engines.fold.spelling import quotes, squeezed
+from foldline.engines.fold.spelling import squeezed
+from foldline.engines.fold.staleness import effect_of, footing
 
 Carrier = CarrierEdit | CarrierRecord
 
 NOT_CODE = ("", ".md", ".mdx", ".rst", ".txt", ".log", ".yml", ".yaml")
 TEST_FOLDERS = ("", ".", "test", "tests", "spec", "__tests__")
 TEST_AFFIX = re.compile(r"^test_|[._-](?:test|spec)$|Tests?$")
-NAME = re.compile(r"[\w.:#]+(?:\(\))?")
-UNCHECKED = Finding("unknown", "")
+UNCHECKED = Finding("unknown", "it has no quote, path, figure or outcome that the log can check")
+UNHEARD = Finding("unknown", "it cites no message in which the user spoke or approved a plan")
+
+
+class Event(NamedTuple):
+    """A later step that bears on a claim."""
+
+    effect: Effect
+    reason: str
+    position: int
 
 
 def file_of(carrier: Carrier) -> str:
@@ -56,7 +69,8 @@ def ground_claim(
     if carrier.carrier_type == "agreement":
         # It tells what should be, so no state of the world refutes it.
         heard = any(_user_spoke(grounder, position) for position in cited)
-        return claim, Grounding("supported" if heard else "unknown", since)
+        found = Finding("supported", "agreed") if heard else UNHEARD
+        return claim, _grounding(grounder, [found], since)
     literals = literals_of(claim)
     findings = [grounder.quote(quote, cited) for quote in literals.quotes]
     findings += (grounder.value(value, cited) for value in literals.values)
@@ -65,7 +79,7 @@ def ground_claim(
     if literals.exit:
         findings.append(grounder.command_ran(*literals.exit))
     if not literals.firm:
-        findings = [UNCHECKED if found.verdict == "contradicted" else found for found in findings]
+        findings = list(map(_doubted, findings))
     if literals.test:
         findings.append(_test(grounder, literals.test, cited))
     repairs = sorted(map(grounder.step, elsewhere))
@@ -80,7 +94,9 @@ def rechecked(grounder: Grounder, carrier: Carrier, before: Groundings) -> Groun
     now = {}
     if path := file_of(carrier):
         writes = grounder.writes_to(path, before[SUBJECT].since)
-        now[SUBJECT] = _stale(grounder, before[SUBJECT], [_write(deed, path) for deed in writes])
+        now[SUBJECT] = _stale(
+            grounder, before[SUBJECT], [_write(d, path, "changed") for d in writes]
+        )
     for claim in carrier.claims:
         if not claim.retracted and before[claim.claim_id].verdict != "contradicted":
             now[claim.claim_id] = _recheck(grounder, claim, path, before[claim.claim_id])
@@ -92,8 +108,15 @@ def _grounding(grounder: Grounder, findings: Sequence[Finding], since: int) -> G
         if found.verdict == "contradicted":
             step = grounder.step(found.position)
             return Grounding("contradicted", since, step, found.observation)
-    supported = findings and all(found.verdict == "supported" for found in findings)
-    return Grounding("supported" if supported else "unknown", since)
+    for found in findings or [UNCHECKED]:
+        if found.verdict == "unknown":
+            return Grounding("unknown", since, doubt=found.observation)
+    return Grounding("supported", since)
+
+
+def _doubted(found: Finding) -> Finding:
+    """The finding, as no more than a reason for doubt."""
+    return found._replace(verdict="unknown") if found.verdict == "contradicted" else found
 
 
 def _user_spoke(grounder: Grounder, position: int) -> bool:
@@ -111,7 +134,7 @@ def _path(grounder: Grounder, path: str, since: int) -> Finding:
     found = grounder.path_seen(path)
     if found.observation == DELETED:
         return Finding("supported", "seen")
-    return UNCHECKED if found.verdict == "contradicted" and (found.position or 0) > since else found
+    return _doubted(found) if (found.position or 0) > since else found
 
 
 def _runs(grounder: Grounder, test: TestResult, cited: list[int]) -> list[Run]:
@@ -124,23 +147,28 @@ def _runs(grounder: Grounder, test: TestResult, cited: list[int]) -> list[Run]:
 
 def _test(grounder: Grounder, test: TestResult, cited: list[int]) -> Finding:
     runs = _runs(grounder, test, cited)
-    if not runs or not test.firm:
-        return UNCHECKED
+    if not runs:
+        return Finding("unknown", "no run of these tests with a clear outcome was found")
+    if not test.firm:
+        return Finding(
+            "unknown", "it is hedged or second-hand, or does not say which tests it means"
+        )
+    own = [run for run in runs if run.deed.position in cited]
     if test.past:
-        bearing = runs
+        bearing = own or runs
     elif test.passed:
         bearing = runs[-1:]
     else:
-        # A failure that has since been fixed stays worth knowing, so it is stale and not false.
-        bearing = [run for run in runs[:-1] if run.deed.position in cited] + runs[-1:]
+        # A failure that has since been fixed stays worth knowing, so it is overruled and not false.
+        bearing = own + runs[-1:]
     if any(run.passed == test.passed for run in bearing):
         return Finding("supported", "a run agrees")
-    return _ran(runs[-1])
-
-
-def _ran(run: Run) -> Finding:
-    outcome = "passed" if run.passed else "failed"
-    return Finding("contradicted", f"the latest run of the tests {outcome}", run.deed.position)
+    run = bearing[-1]
+    which = "latest" if run is runs[-1] else "cited"
+    observation = f"the {which} run of the tests {run.outcome}"
+    found = Finding("contradicted", observation, run.deed.position)
+    miscited = test.past and any(run.passed == test.passed for run in runs)
+    return _doubted(found) if miscited else found
 
 
 def _recheck(grounder: Grounder, claim: Claim, subject: str, grounding: Grounding) -> Grounding:
@@ -148,7 +176,7 @@ def _recheck(grounder: Grounder, claim: Claim, subject: str, grounding: Groundin
     cited = grounder.positions(claim.source_steps)
     since = grounding.since
     paths = [path for path in (subject, *literals.paths, *literals.names) if path]
-    changes: list[Finding] = []
+    events: list[Event] = []
     if (test := literals.test) and (runs := _runs(grounder, test, cited)):
         latest = runs[-1]
         if latest.passed == test.passed:
@@ -156,26 +184,65 @@ def _recheck(grounder: Grounder, claim: Claim, subject: str, grounding: Groundin
         elif (found := _test(grounder, test, cited)).verdict == "contradicted":
             return _grounding(grounder, [found], since)
         elif latest.deed.position > since:
-            return _stale(grounder, grounding, [_ran(latest)])
-        changes += _edits_under_test(grounder, latest.deed, since)
+            reason = f"a later run of the tests {latest.outcome}"
+            events.append(
+                Event("overruled" if test.firm else "stale", reason, latest.deed.position)
+            )
+        # What a run did stays true, whatever becomes of the code.
+        events += _edits_under_test(
+            grounder, latest.deed, since, "changed" if test.past else "stale"
+        )
     elif not any(grounder.deeds.naming(grounder.path(path)) for path in paths):
         paths += _files_cited(grounder, cited)
-    writes = {path: grounder.writes_to(path, since) for path in dict.fromkeys(paths)}
-    lines = _lines_quoted(grounder, literals, cited) if any(writes.values()) and not test else []
+    if literals.tells_outcome and not test:
+        events += _reruns(grounder, literals, cited)
+    events += _writes(grounder, literals, cited, paths, since)
+    return _stale(grounder, grounding, events)
+
+
+def _stale(grounder: Grounder, grounding: Grounding, events: Sequence[Event]) -> Grounding:
+    """The grounding as of the first of the gravest of these events, or fresh if there is none."""
+    outdated = [Grounding(grounding.verdict, grounding.since, doubt=grounding.doubt)]
+    for effect, reason, position in sorted(events, key=lambda event: event.position):
+        step = grounder.step(position)
+        outdated.append(replace(grounding, stale_step=step, reason=reason, effect=effect))
+    return max(outdated, key=lambda found: found.gravity)
+
+
+def _write(deed: Deed, path: str, effect: Effect) -> Event:
+    told = "has changed since" if effect == "changed" else "changed"
+    return Event(effect, f"{posixpath.basename(path)} {told}", deed.position)
+
+
+def _writes(
+    grounder: Grounder, literals: Literals, cited: list[int], paths: list[str], since: int
+) -> Iterator[Event]:
+    """The later writes to these files that may bear on a claim."""
+    writes = {grounder.path(path): grounder.writes_to(path, since) for path in paths}
+    if not any(writes.values()):
+        return
+    # What a test prints is not the text of a file.
+    rests_on = footing(literals, "" if literals.test else grounder.text(cited))
     for path, deeds in writes.items():
-        if first := next((d for d in deeds if _touches(d, lines, literals.quotes)), None):
-            changes.append(_write(first, grounder.path(path)))
-    return _stale(grounder, grounding, changes)
+        for deed in deeds:
+            if effect := effect_of(deed, path, rests_on):
+                yield _write(deed, path, effect)
+            if effect == "stale":
+                break
 
 
-def _stale(grounder: Grounder, grounding: Grounding, changes: Sequence[Finding]) -> Grounding:
-    """The grounding as of the first of these changes, or fresh if there is none."""
-    first = min(changes, key=lambda found: found.position or 0, default=UNCHECKED)
-    return replace(grounding, stale_step=grounder.step(first.position), reason=first.observation)
-
-
-def _write(deed: Deed, path: str) -> Finding:
-    return Finding("unknown", f"{posixpath.basename(path)} changed", deed.position)
+def _reruns(grounder: Grounder, literals: Literals, cited: list[int]) -> Iterator[Event]:
+    """The latest run of a cited command that the claim names, if it ended the other way."""
+    named = [*literals.quotes, *(literals.exit or ())[:1]]
+    ended = [deed for deed in grounder.deeds.commands if deed.outcome.status in ("ok", "failed")]
+    own = {deed.action.command: deed for deed in ended if deed.position in cited}
+    latest = {deed.action.command: deed for deed in ended}
+    for command, deed in own.items():
+        rerun = latest[command]
+        is_named = any(squeezed(text) in squeezed(command) for text in named)
+        if is_named and rerun.outcome.status != deed.outcome.status:
+            outcome = "failed" if rerun.outcome.failed else "succeeded"
+            yield Event("overruled", f"a later run of the command {outcome}", rerun.position)
 
 
 def _files_cited(grounder: Grounder, cited: list[int]) -> list[str]:
@@ -187,30 +254,7 @@ def _files_cited(grounder: Grounder, cited: list[int]) -> list[str]:
     return list(files) if len(files) == 1 else []
 
 
-def _lines_quoted(grounder: Grounder, literals: Literals, cited: list[int]) -> list[str]:
-    """The text that a claim copies from its steps. A bare name stands for more than its text."""
-    texts = dict.fromkeys([*literals.quotes, *literals.values])
-    copied = [text for text in texts if text[0].isdigit() or not NAME.fullmatch(text)]
-    shown = grounder.text(cited) if copied else ""
-    return [text for text in copied if quotes(shown, text)]
-
-
-def _touches(deed: Deed, lines: Sequence[str], names: Sequence[str]) -> bool:
-    """Whether a write may bear on a claim. An edit that leaves its quoted text alone does not."""
-    if not lines or not deed.action.changes:
-        return True
-    for change in deed.action.changes:
-        if change.old is None:
-            return True
-        old = squeezed(change.old)
-        edited = old + squeezed(change.new)
-        for text in map(squeezed, (*lines, *names)):
-            if text.removesuffix("()") in edited or (old and old in text):
-                return True
-    return False
-
-
-def _edits_under_test(grounder: Grounder, run: Deed, since: int) -> Iterator[Finding]:
+def _edits_under_test(grounder: Grounder, run: Deed, since: int, effect: Effect) -> Iterator[Event]:
     """The first later edit to code that a run of tests covers."""
     targets = list(_targets(run))
     for deed in after(grounder.deeds.writes, since):
@@ -218,7 +262,7 @@ def _edits_under_test(grounder: Grounder, run: Deed, since: int) -> Iterator[Fin
             if posixpath.splitext(path)[1] in NOT_CODE:
                 continue
             if not targets or any(_covers(target, path) for target in targets):
-                yield _write(deed, path)
+                yield _write(deed, path, effect)
                 return
 
 

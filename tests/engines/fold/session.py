@@ -54,6 +54,7 @@ class Session:
     def __init__(self, engines=("digest", "fold"), window=200_000, **options):
         self.log, self.branch, self.memo, self.viewer = Log(), Branch(), {}, Viewer(WIRE)
         features = dict.fromkeys([Feature.RECORD] if "digest" in engines else [])
+        features[Feature.CHECKPOINTS] = None
         self.terms = Terms(window=window, features=features)
         self.turns_left, self.now, self.asks = 0, 0.0, []
         scheduler = SimpleNamespace(turns_left=lambda _: self.turns_left)

@@ -42,7 +42,7 @@ def test_a_fold_commits_carriers_and_a_checkpoint_but_no_plan(session):
         "  - K1 [m00003]: The limit is set. = 120",
         "  - K2 [m00003, unverified]: It is too low.",
         "Constraint: No new files.",
-        "Owed as of m00007: O1 job 1",
+        "Was open at m00007, and may be done by now: O1 job 1",
         "</carryon_checkpoint>",
     ]
     assert (session.checkpoint.start, session.checkpoint.stop, session.log.plans) == (0, 5, [])
@@ -104,7 +104,7 @@ def test_requested_checks_reach_the_compiler(session):
 
 def test_carried_claims_are_rechecked_at_each_fold(session):
     run = session.call("bash", "3 passed", command="pytest")
-    claims = [claim("src/a.py sets a limit.", 3), claim("The tests pass.", run)]
+    claims = [claim("src/a.py has `limit = 120`.", 3), claim("The tests pass.", run)]
     session.fold(tracked(3), compiled(*claims))
     edit = session.call("edit", "Done.", path="src/a.py", old_string="1", new_string="2")
     session.call("bash", "1 failed", command="pytest")
@@ -117,7 +117,7 @@ def test_carried_claims_are_rechecked_at_each_fold(session):
 
 def test_claims_are_rechecked_at_every_rewrite_and_the_checkpoint_stays_as_it_is(session):
     run = session.call("bash", "3 passed", command="pytest tests/test_a.py")
-    claims = [claim("The limit is too low.", 3), claim("The tests pass.", run)]
+    claims = [claim("The limit of 120 is too low.", 3), claim("The tests pass.", run)]
     session.fold(tracked(3), compiled(*claims))
     text = session.checkpoint.text
     session.call("edit", "Done.", path="web/menu.ts", old_string="1", new_string="2")
@@ -134,6 +134,63 @@ def test_claims_are_rechecked_at_every_rewrite_and_the_checkpoint_stays_as_it_is
     assert (stale.stale_since, overturned.verdict) == (f"m{edit:05}", "contradicted")
     assert "K1 of cause is stale" in session.recheck()
     assert session.checkpoint.text == text
+
+
+def test_a_later_run_overrules_a_claim_that_the_checkpoint_already_marks(session):
+    run = session.call("bash", "1 failed", command="pytest")
+    edit = session.call("edit", "Done.", path="src/a.py", old_string="120", new_string="2")
+    session.fold(tracked(run), compiled(claim("The latest `pytest` failed.", run)))
+    assert f"a.py has changed since (m{edit:05})]" in session.checkpoint.text
+    fixed = session.call("bash", "1 passed", command="pytest")
+    overruled = f"overruled: a later run of the tests passed (m{fixed:05})"
+    assert session.recheck().splitlines()[1:] == [f"- K1 of cause is {overruled}"]
+    session.fold()
+    assert overruled in session.checkpoint.text
+
+
+def test_of_a_change_that_may_lie_elsewhere_only_the_file_is_told_and_once(session):
+    session.fold(tracked(3), compiled(claim("It is too low.", 3), claim("It is global.", 3)))
+    edit = session.call("edit", "Done.", path="src/a.py", old_string="x", new_string="y")
+    assert session.recheck().splitlines()[1:] == [f"- a.py has changed since (m{edit:05})"]
+    session.fold()
+    assert "stale" not in session.checkpoint.text
+    assert not session.status.carriers[0].versions[0].claims[0].stale_since
+
+
+def test_every_unverified_claim_has_its_reason(session):
+    reasons = {
+        "It is too low.": "no quote, path, figure or outcome",
+        "It has `retries`.": "has `retries`",
+        "See src/b.py for it.": "shows `src/b.py`",
+        "It may have `limit = 5`.": "has `limit = 120`",
+        "The tests pass.": "no run of these tests",
+    }
+    session.fold(tracked(3), compiled(*(claim(text, 3) for text in reasons)))
+    claims = session.status.carriers[0].versions[0].claims
+    assert [c.verdict for c in claims] == ["unknown"] * len(reasons)
+    assert all(reasons[c.proposition] in c.reason for c in claims)
+
+
+def test_the_roles_hear_of_earlier_notes_only_when_there_are_some(session):
+    session.fold(tracked(3), compiled(context=owing(1)))
+    session.fold(tracked(3), compiled(summary="More.", **UPDATE))
+    first = "".join(ask.instruction for ask in session.asks[:2])
+    second = "".join(ask.instruction for ask in session.asks[2:])
+    for word in ("prior_records", "base_version", "target_carrier_id", "resolved_obligation_ids"):
+        assert (word in first, word in second) == (False, True)
+
+
+def test_the_compiler_gets_the_users_words_every_listed_step_and_the_newest_numbers(session):
+    words = "Go on, but " + "mind the edge cases, " * 60 + "and keep the API."
+    said = session.add("user", words)
+    reply = tracked(said)
+    reply["candidate_updates"][0]["supporting_steps"] = [3]
+    session.fold(reply, compiled())
+    instruction = session.asks[1].instruction
+    assert f"[step {said}] user: {words}" in instruction
+    assert f'"supporting_steps":[3,{said}]' in instruction
+    assert "[step 3] tool:" in instruction
+    assert f"[step {session.branch.tip.number}] tool:" in instruction
 
 
 @pytest.mark.parametrize(
@@ -380,7 +437,7 @@ def test_a_fold_stored_in_schema_1_carries_on(session):
     for kind, value in stored.items():
         session.log.add(EngineState(f"fold.{kind}", 7, 0.0, value.encode()))
     session.call("edit", "Done.", path="src/a.py", old_string="1", new_string="2")
-    assert "K1 of cause is stale" in session.recheck()
+    assert "a.py has changed since" in session.recheck()
     assert "Next are out of date" in session.recheck()
     assert session.fold(tracked(3), compiled(summary="Found more.", **UPDATE)).attempt == 2
     assert "cause (information_product, v2): Found more." in session.checkpoint.text

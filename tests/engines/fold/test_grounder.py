@@ -204,6 +204,7 @@ def test_a_later_write_makes_a_claim_stale_and_never_false(session):
         "The login test passes.",
         "Reading src/gone.py failed.",
         "The tests do not pass.",
+        "The reviewer reported that all tests pass.",
         "The test passes a flag to the parser.",
         "The tests should pass once and/or Node.js is updated.",
         "That makes 17 files in all.",
@@ -235,22 +236,71 @@ def test_a_value_in_other_words_is_never_dropped(session, value, expected):
     assert grounded(session, "That is the total.", step, value=value)[1].verdict == expected
 
 
+def effect(grounding):
+    return grounding.effect if grounding.stale_step else None
+
+
 @pytest.mark.parametrize(
-    ("proposition", "path", "old", "stale"),
+    ("proposition", "path", "old", "new", "expected"),
     [
-        ("It sets `limit = 120`.", "src/a.py", "120", True),
-        ("It sets `limit = 120`.", "src/a.py", "import os", False),
-        ("It sets `limit = 120`.", "lib/src.py", "limit = 120", False),
-        ("`acquire()` never returns.", "src/a.py", "while True:", True),
-        ("The loop never ends.", "/repo/src/a.py", "while True:", True),
-        ("b.py calls it.", "src/b.py", "x", True),
+        ("It sets `limit = 120`.", "src/a.py", "120", "5", "stale"),
+        ("It sets `limit = 120`.", "src/a.py", "limit = 120", "limit = 120 * 2", "stale"),
+        ("It sets `limit = 120`.", "src/a.py", "import os", "import re", None),
+        ("It sets `limit = 120`.", "src/a.py", "limit = 120", "limit = 120\nrate = 1", None),
+        ("It sets `limit = 120`, so 120.", "src/a.py", "wait(120)", "wait(5)", None),
+        ("It sets `limit = 120`.", "lib/src.py", "limit = 120", "", None),
+        ("It sets `limit = 120`.", "src/a.py", None, "limit = 120\nrate = 1", None),
+        ("It sets `limit = 120`.", "src/a.py", None, "rate = 1", "stale"),
+        ("`acquire()` never returns.", "src/a.py", "while True:", "if x:", "changed"),
+        ("`acquire()` never returns.", "src/a.py", "a = acquire()", "b = acquire()", "changed"),
+        ("`acquire()` never returns.", "src/a.py", "def acquire():", "def take():", "stale"),
+        ("The loop never ends.", "/repo/src/a.py", "pass", "pass\ndef more(): ...", "changed"),
+        ("b.py calls it.", "src/b.py", "x", "y", "changed"),
     ],
 )
-def test_a_finding_goes_stale_only_with_what_it_rests_on(session, proposition, path, old, stale):
+def test_a_finding_goes_stale_only_with_what_it_names(
+    session, proposition, path, old, new, expected
+):
     code = "import os\nlimit = 120\ndef acquire():\n  while True:"
     step = session.call("read", code, path="src/a.py")
-    later = edit(session, path, old=old)
-    assert grounded(session, proposition, step)[1].stale_step == (later if stale else 0)
+    if old is None:
+        session.call("write", "Done.", path=path, content=new)
+    else:
+        session.call("edit", "Done.", path=path, old_string=old, new_string=new)
+    assert effect(grounded(session, proposition, step)[1]) == expected
+
+
+def test_a_change_elsewhere_does_not_hide_a_later_one_that_matters(session):
+    step = session.call("read", "def acquire():", path="src/a.py")
+    edit(session, "src/a.py", old="import os")
+    gone = session.call("bash", "", command="rm src/a.py")
+    _, grounding = grounded(session, "`acquire()` blocks.", step)
+    assert (grounding.effect, grounding.stale_step) == ("stale", gone)
+
+
+def test_a_past_run_is_checked_against_its_step_and_overruled_by_a_later_one(session):
+    run = session.call("bash", "Exit code 0\n3 passed", command="pytest")
+    later = session.call("bash", "1 failed", command="pytest")
+    _, grounding = grounded(session, f"The MVP passed its unit tests at step {run}.", run)
+    assert (grounding.verdict, effect(grounding)) == ("supported", "overruled")
+    result = session.grounder.check(Check("test_outcome", "pytest", "pass"), [run])
+    assert result.verdict == "supported"
+    assert f"a later run, in step {later}, failed" in result.observation
+
+
+def test_a_later_run_of_any_command_overrules_a_claim_about_its_outcome(session):
+    run = session.call("bash", "Exit code 2\nno rule", command="make build")
+    session.call("bash", "Exit code 0", command="make build docs")
+    assert not effect(grounded(session, "`make build` fails.", run)[1])
+    session.call("bash", "Exit code 0", command="make build")
+    assert effect(grounded(session, "`make build` fails.", run)[1]) == "overruled"
+    assert effect(grounded(session, "`make build` exits with 2.", run)[1]) == "overruled"
+    assert not effect(grounded(session, "It is built with `make build`.", run)[1])
+
+
+def test_line_numbers_are_no_figures_to_confirm(session):
+    step = session.call("read", "  725→def prune():", path="src/a.py")
+    assert grounded(session, "`prune` deletes it (lines 725-727).", step)[1].verdict == "supported"
 
 
 @pytest.mark.parametrize(
@@ -273,12 +323,13 @@ def test_a_test_result_goes_stale_with_its_code_until_it_is_rerun(session, comma
     assert not grounded(session, "The tests pass.", run)[1].stale_step
 
 
-def test_a_failure_that_was_later_fixed_is_stale_and_not_false(session):
+def test_a_failure_that_was_later_fixed_is_overruled_and_not_false(session):
     failure = session.call("bash", "1 failed", command="pytest")
     fixed = session.call("bash", "1 passed", command="pytest")
     _, grounding = grounded(session, "The tests fail because the pool is small.", failure)
     assert (grounding.verdict, grounding.stale_step) == ("supported", fixed)
-    assert grounded(session, "The tests failed at first.", fixed)[1].verdict == "supported"
+    assert grounding.effect == "overruled"
+    assert grounded(session, "The tests failed at first.", fixed)[1].verdict == "unknown"
     assert grounded(session, "The tests fail.", fixed)[1].verdict == "contradicted"
 
 

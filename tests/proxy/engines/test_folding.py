@@ -109,7 +109,7 @@ async def test_a_forced_fold_leaves_what_was_said_and_is_rechecked(start_proxy, 
         await agent.say("Change it.")
         await agent.answer("Done.")
         await agent.work(18)
-        assert "K1 of cause is stale: a.py changed" in upstream.requests[-1].text
+        assert "a.py has changed since" in upstream.requests[-1].text
 
 
 async def test_a_late_fold_holds_nothing_up_and_lands_in_a_later_rewrite(start_proxy, upstream):
