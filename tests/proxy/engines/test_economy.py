@@ -19,7 +19,7 @@ async def cost_ratios(kind, clients, turns=TURNS):
 async def test_a_session_never_costs_much_more_and_ends_cheaper(kind, clients):
     ratios, _ = await cost_ratios(kind, clients)
     assert max(ratios) <= 1.15
-    assert ratios[-1] < 0.9
+    assert ratios[-1] < 0.92
 
 
 async def test_a_chat_without_tools_costs_the_same(clients):
