@@ -17,8 +17,8 @@ ROOT = Path(__file__).parents[1]
 SERVE = "serve --port {port} --upstream {upstream} --db {dir}/log.db"
 PROBED = ("--resumed", "--every", "3")
 BILLED = ("--every", "12")
-LEAST = {"known": 0.95}
-MOST = {"probed_view": 23_000, "cost": 0.72, "recent_lost": 0.002}
+LEAST = {"known": 0.97}
+MOST = {"probed_view": 25_500, "cost": 0.675, "recent_lost": 0.002}
 
 
 def measure(shared, *options):

@@ -36,6 +36,29 @@ def work_tokens(lines: Iterable[Line]) -> int:
     return sum(line.tokens for line in lines if is_work(line))
 
 
+def contenders(lines: list[Line], budget: Budget) -> list[Line]:
+    """The lines, less most of those behind more of their own claim than could ever fit.
+
+    This keeps the choice quick in a very long session. The ends of each stretch remain, so that
+    they can mark what is left out.
+    """
+    room = dict.fromkeys((Claim.LOOK, Claim.DEED, Claim.REMARK), 2 * min(budget))
+    found: list[Line] = []
+    passed = 0
+    for line in reversed(lines):
+        if room.get(line.claim, 1) <= 0:
+            passed += 1
+            if passed > 2:
+                found[-1] = line
+                continue
+        else:
+            passed = 0
+            if line.claim in room and not line.repeated:
+                room[line.claim] -= min(line.tokens, SHORT_TOKENS) + GAP_TOKENS
+        found.append(line)
+    return found[::-1]
+
+
 def choose(lines: list[Line], scope: Scope, budget: Budget) -> list[Line | int]:
     """Each line as it stays, perhaps shortened. A line that is left out becomes its position."""
     choice = _Choice(scope, budget.tokens)

@@ -78,7 +78,7 @@ class Sighting(NamedTuple):
 
     def weight(self, now: int) -> float:
         age = now - self.position
-        weight = 1 / (1 + age / PATIENCE) ** FADE / (1 + len(self.names) / CROWD) ** CROWDING
+        weight: float = 1 / (1 + age / PATIENCE) ** FADE / (1 + len(self.names) / CROWD) ** CROWDING
         return weight * OWN if self.own else weight
 
 

@@ -16,7 +16,14 @@ from foldline.engines.core.records import Block, Cover
 from foldline.engines.core.refs import Ref
 from foldline.engines.core.scan import scanned
 from foldline.engines.core.turn import Turn
-from foldline.engines.digest.choosing import Budget, choose, cut_to, is_work, work_tokens
+from foldline.engines.digest.choosing import (
+    Budget,
+    choose,
+    contenders,
+    cut_to,
+    is_work,
+    work_tokens,
+)
 from foldline.engines.digest.closing import state_of_play, working_set
 from foldline.engines.digest.lines import Claim, Line
 from foldline.engines.digest.quoting import one_line
@@ -177,7 +184,7 @@ class Record:
             retold.append(range(checkpoint.stop))
             blocks.append(checkpoint)
         lines = []
-        for line in self._reading.lines(start, scope.cut):
+        for line in contenders(list(self._reading.lines(start, scope.cut)), self._budget):
             if line.repeated or not scope.tells(line.position):
                 continue
             if line.claim <= Claim.DEED and any(line.position in span for span in retold):

@@ -217,6 +217,7 @@ class Scheduler:
             if turn.terms.takes_tools and not turn.terms.joining_keeps_head:
                 written += turn.head_tokens  # the proxy's tools join, and break the whole cache
             stake = (written + removable * RECORDED_SHARE + OFFER_TOKENS) * _write_price(turn)
+            stake -= removable * _read_price(turn)  # which this very request saves
             young_for = _requests_until_spent(turn, replies, stake / RISKED_SHARE)
         writes = written * _write_price(turn)
         return Account(
