@@ -46,6 +46,9 @@ class Verdict(Struct, frozen=True):
     advice: str = ""
 
 
+OTHER_VIEW = Verdict("unchecked", "The upstream did not take the usual view.")
+
+
 class Finding(Struct, frozen=True):
     name: str
     claim: str
@@ -132,13 +135,13 @@ class _Judge:
             return "The key is never sent on to another address. Give the final one as --upstream."
         if not _answered(self._transcript.calls()):
             return (
-                "Check --model, --protocol, and that --upstream is the base URL that an agent "
-                "uses, which often ends in /v1. The model must take tools."
+                "Check the key, --model and --protocol, and that --upstream is the base URL that "
+                "an agent uses, which often ends in /v1. The model must take tools."
             )
         return f"Run the check again. If it ends in the same way: {REPORT_IT}"
 
     def view(self) -> Verdict:
-        refusals = " ".join(dict.fromkeys(map(self._refusal, _refused(self._after))))
+        refusals = self._refusals(self._after)
         if self._fall_back and self._after:
             return Verdict(
                 "fail",
@@ -169,8 +172,8 @@ class _Judge:
         if counted and not is_shown and self._target.protocol == "chat":
             return Verdict("pass", "The model reasoned, and the upstream keeps that to itself.")
         evidence = "The model gave no reasoning that the view could carry."
-        if refused := _refused(self._before):
-            evidence += f" Asked for reasoning: {self._refusal(refused[0])}"
+        if refusals := self._refusals(self._before):
+            evidence += f" Not every way to ask for it was taken. {refusals}"
         advice = "If your agent uses reasoning, check a --model and --protocol that give it."
         return Verdict("unchecked", evidence, advice)
 
@@ -179,7 +182,7 @@ class _Judge:
 
     def cache_after(self) -> Verdict:
         if self._fall_back:
-            return Verdict("unchecked", "The upstream did not take the usual view.")
+            return OTHER_VIEW
         return self._cache(self._after)
 
     def _cache(self, calls: Sequence[Call]) -> Verdict:
@@ -205,12 +208,12 @@ class _Judge:
         turns = [turn for turn in transcript.turns if turn.step == "recall"]
         if not turns or (turns[-1].reply.failure and not _answered(turns[-1].calls[-1:])):
             return self._not_reached()
+        if self._fall_back:
+            return OTHER_VIEW
         calls = _answered(transcript.calls("recall"))
         fact = transcript.fact
         if fact.encode() in calls[0].sent.lower():
             return Verdict("unchecked", "The fact never left the view, so no lookup was needed.")
-        if LOOKUPS[0].encode() not in calls[0].sent:
-            return Verdict("unchecked", "The upstream did not take foldline's tools.")
         used = []
         for call in calls:
             used += [part.name for part in call.round.calls if part.name in LOOKUPS]
@@ -232,7 +235,7 @@ class _Judge:
         status = transcript.fold
         if status is None or not status.attempts:
             if self._fall_back:
-                return Verdict("unchecked", "The upstream did not take the usual view.")
+                return OTHER_VIEW
             return self._not_reached()
         attempt = status.attempts[-1]
         if attempt.outcome == "committed":
@@ -316,9 +319,10 @@ class _Judge:
             return Verdict("unchecked", "The session ended too soon.")
         return Verdict("unchecked", "The script did not bring it about.", REPORT_IT)
 
-    def _refusal(self, call: Call) -> str:
-        assert call.round.failure
-        return f"The upstream gave {self._told(call.round.failure)}"
+    def _refusals(self, calls: Sequence[Call]) -> str:
+        failures = filter(None, [call.round.failure for call in _refused(calls)])
+        sentences = [f"The upstream gave {self._told(failure)}" for failure in failures]
+        return " ".join(dict.fromkeys(sentences))
 
     def _told(self, failure: Failure) -> str:
         return told(failure, self._target)

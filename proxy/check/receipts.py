@@ -69,9 +69,9 @@ def _usages(document: object) -> Iterator[object]:
 
 
 def _collect(usage: object, counts: Counts) -> None:
-    """A stream's counts are running totals, so the largest is the last."""
+    """A stream's counts are running totals, but a later event may give 0 for an unchanged one."""
     for name, value in mapping(usage).items():
         if isinstance(value, int | float):
-            counts[name] = max(value, counts.get(name, 0))
+            counts[name] = value or counts.get(name, 0)
         else:
             _collect(value, counts)

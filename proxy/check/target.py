@@ -27,6 +27,7 @@ VENDOR_KEYS = {
 WORD = re.compile(r"[\w+%*~-]+")
 QUERY = re.compile(r"\?[^\s\"']+")
 TELLING_CHARACTERS = 8  # of a secret, in a row
+SHOWN_ENDING = 4  # characters of a key, which gateways quote in their errors
 READ_CHARACTERS = 4000
 QUOTED_CHARACTERS = 300
 REMOVED = "[removed]"
@@ -86,7 +87,7 @@ class Target:
         for pair in self.upstream.partition("?")[2].split("&"):
             value = pair.partition("=")[2] or pair
             secrets += [value, unquote(value)]
-        pieces = set()
+        pieces = {self.key[-SHOWN_ENDING:]}
         for word in WORD.findall(" ".join(secrets)):
             pieces |= {word, *_runs(word)}
         return pieces
