@@ -12,9 +12,9 @@ from foldline.proxy.config import ConfigError
 LONG_FROM = 20_000  # tokens of window
 LEAST_WINDOW = 6000
 BERTHS = 270  # so that every prompt has over 4,096 tokens, below which some providers cache nothing
-FEW_BERTHS = 10
+FEW_BERTHS = 2
 SURVEY_DAYS = 220
-FEW_SURVEY_DAYS = 140
+FEW_SURVEY_DAYS = 64
 FIRST_WORDS = ("amber", "velvet", "copper", "silent", "frosty", "golden", "nimble", "purple")
 SECOND_WORDS = ("walnut", "pebble", "thistle", "biscuit", "lantern", "marble", "radish", "button")
 PLACES = ("north pier", "inner basin", "fish quay", "outer channel", "old slipway")
