@@ -15,6 +15,7 @@ from foldline.engines.core.exchanges import (
     reply_before,
     starts_exchange,
 )
+from foldline.engines.core.message import count_tokens
 from foldline.engines.core.scan import Scan, scanned
 from foldline.engines.core.turn import Turn
 from foldline.engines.toolcalls.speech import said_in
@@ -34,7 +35,7 @@ class Preferences:
 
 PROFILES: dict[Profile, Preferences] = {
     "lean": Preferences(25_000, 8_000, 2_000, 0),
-    "balanced": Preferences(70_000, 15_000, 12_000, 0),
+    "balanced": Preferences(85_000, 15_000, 13_000, 0),
     "careful": Preferences(120_000, 30_000, 20_000, 8_000),
 }
 SHORT_TOKENS = 32_000
@@ -51,7 +52,7 @@ READING_TOKENS = 400
 READINGS_IN_MIND = 12  # hiding more than these at once loses no more than hiding them later
 REREADING = 2.0  # how much more a fact costs an agent that cannot retrieve it by its ref
 RESULTS_SHARE = 0.25  # of a history, from which on its client counts as having tools in text
-EARLY_SHARE = 0.1  # of the losses; the rest would come with the next rewrite anyway
+EARLY_SHARE = 0.07  # of the losses; the rest would come with the next rewrite anyway
 # Most conversations end early, before the reads that a rewrite saves add up to what it cost. So a
 # first rewrite waits until it would add no more than this share to the bill so far.
 RISKED_SHARE = 0.1
@@ -235,7 +236,7 @@ class Scheduler:
         most = self.working_set(turn)
         if not turn.view.covers:
             return most // 2
-        return min(len(turn.log.blocks[turn.view.covers[-1].block].text) // 4, most)
+        return min(_last_block_tokens(turn), most)
 
     def _staying(self, turn: Turn, recent: int) -> int:
         """Tokens before the last exchanges that a rewrite would not remove."""
@@ -245,12 +246,20 @@ class Scheduler:
         recorded = stops[-1] if stops else 1
         shown = zip(view.positions, view.messages, strict=True)
         tokens = sum(message.tokens for at, message in shown if at < recorded)
-        if not stops:
+        if stops:
+            tokens -= _last_block_tokens(turn) - self._carried_over(turn)
+        else:
             tokens += OFFER_TOKENS + self._carried_over(turn)
         for at in range(len(turn.branch) - 1, recorded - 1, -1):
             if turn.branch.messages[at].role == "user":
                 return tokens + (turn.branch.messages[at].tokens if at < recent else 0)
         return tokens
+
+
+def _last_block_tokens(turn: Turn) -> int:
+    """Those of the digest that ends the record, which is mostly the working set."""
+    block = turn.log.blocks[turn.view.covers[-1].block]
+    return count_tokens(block.text) if block.kind == "digest" else 0
 
 
 def _requests_until_spent(turn: Turn, replies: list[int], amount: float) -> float:
