@@ -16,7 +16,7 @@ from foldline.engines.core.matching import log_reply, rematch
 from foldline.engines.core.message import Message, Part
 from foldline.engines.core.records import Entry, Exchange, PartialExchange
 from foldline.engines.core.steps import Steps
-from foldline.engines.core.turn import Gauge, Turn
+from foldline.engines.core.turn import Turn
 from foldline.engines.core.view import View
 from foldline.engines.economics.report import Report
 from foldline.proxy.errors import ProxyError
@@ -40,15 +40,11 @@ from foldline.proxy.request.refusals import (
     Remedy,
     choose_remedy,
     first_form,
+    narrow_terms,
     suppose_form,
-    suppose_window,
 )
 from foldline.proxy.request.repetition import marks_would_pay
-from foldline.proxy.request.terms import (
-    full_tokens,
-    room_for,
-    terms_of,
-)
+from foldline.proxy.request.terms import full_tokens, room_for, terms_of
 from foldline.proxy.request.transport import Transport
 from foldline.proxy.services import Services
 from foldline.proxy.sessions.branch_cache import BranchCache
@@ -69,7 +65,6 @@ CLIENT_GONE = 499
 # Beyond this share of the window, even a request that decides nothing is stored at once. A retry
 # after a crash must know itself for one there, or it may be rewritten.
 STORE_AT_ONCE_SHARE = 0.7
-UNDERCOUNT_MARGIN = 0.95
 
 
 class AgentRequest:
@@ -200,7 +195,7 @@ class AgentRequest:
     async def _round(self, is_last: bool, is_follow_up: bool) -> Round:
         """One round, sent again for as long as its failure can be put right unseen."""
         pause = self._services.settings.limits.retry_seconds
-        refusals = Refusals(self.turn.view.plan, self.inbound, is_follow_up, pause)
+        refusals = Refusals(self.turn, self.inbound, is_follow_up, pause)
         while True:
             outgoing = self.outgoing(is_last)
             round = await self._send(outgoing)
@@ -210,7 +205,7 @@ class AgentRequest:
             if self._transport.spoke:
                 return round
             if not await self._recover(round.failure, outgoing, refusals):
-                return round
+                return Round(failure=refusals.for_client(round.failure))
 
     async def _send(self, outgoing: Outgoing) -> Round:
         if outgoing.fault:
@@ -249,7 +244,7 @@ class AgentRequest:
             return
         earlier = self._place.earlier
         had_lookups = earlier is None or earlier.body.envelope.can_call_tools
-        if self.inbound.is_blind and had_lookups and not self._sent:
+        if self.inbound.is_blind and had_lookups:
             await self._unfold()
         await self._commit(self._run_engines)
 
@@ -433,11 +428,11 @@ class AgentRequest:
         if failure.status != 429 and len(rounds) < len(self.turn.rounds):
             self.turn.rounds = rounds
             return True
-        pause = refusals.pause_before_retry(failure, sent, self._transport.retry_after)
+        diagnosis = diagnose(failure, sent.body)
+        pause = refusals.pause_before_retry(failure, diagnosis, sent, self._transport.retry_after)
         if pause is not None:
             await asyncio.sleep(pause)
             return True
-        diagnosis = diagnose(failure, sent.body)
         if not self.inbound.may_alter or not refusals.add(failure, diagnosis, sent):
             return False
         if refusals.may_remedy:
@@ -464,18 +459,8 @@ class AgentRequest:
 
     async def _reduce(self, diagnosis: Diagnosis) -> None:
         """Suppose that the window is smaller than we thought, and let the engines fit the view."""
-        terms = self.turn.terms
-        estimate = self._sent[-1].outgoing.estimate
-        if diagnosis.prompt:
-            terms.gauge = Gauge(estimate, diagnosis.prompt)
-        refused = terms.gauge.tokens(estimate)
-        suppose_window(diagnosis, refused, self._cache.prompt, self.inbound, self._learned)
-        terms.window = room_for(self.inbound, self._learned).tokens
-        terms.window_known = True
-        if refused <= terms.window:
-            # The upstream counts more than we estimate, and has not said how much.
-            terms.gauge = Gauge(estimate, int(terms.window / UNDERCOUNT_MARGIN ** len(self._sent)))
-        self.turn.repeated = False
+        accepted = self._cache.prompt
+        narrow_terms(self.turn, diagnosis, self._sent, accepted, self.inbound, self._learned)
         self._leave_own_form()
         await self.prepare()
 
@@ -485,12 +470,9 @@ class AgentRequest:
 
     async def _fall_back(self, failure: Failure, sent: Outgoing, refusals: Refusals) -> bool:
         """Undo the remedies that did not help, and move on to a plainer form that may pass."""
-        terms = self.turn.terms
-        self._learned.withdraw("window", "likely window", "output counts against the window")
         self._learned.withdraw("refuses tools inside the conversation", "refuses cache marks")
-        terms.window, terms.window_known = room_for(self.inbound, self._learned)
-        terms.gauge = self._cache.counts.gauge
-        await self._repair(partial(repairs.restore, self.turn, refusals.plan, "view restored"))
+        if sent.is_own or not refusals.shrinking_helped:
+            await self._undo_shrinking(refusals)
         if sent.is_own:
             return False
         for form in refusals.forms_after(self._form, self.turn):
@@ -501,7 +483,15 @@ class AgentRequest:
             if refusals.may_pass(self.outgoing(sent.additions.last_round)):
                 suppose_form(form, failure, self._learned)
                 return True
+        await self._undo_shrinking(refusals)
         return False
+
+    async def _undo_shrinking(self, refusals: Refusals) -> None:
+        terms = self.turn.terms
+        self._learned.withdraw("window", "likely window", "output counts against the window")
+        terms.window, terms.window_known = room_for(self.inbound, self._learned)
+        terms.gauge = self._cache.counts.gauge
+        await self._repair(partial(repairs.restore, self.turn, refusals.plan, "view restored"))
 
     async def _repair(self, repair: Callable[[], object]) -> None:
         async def change() -> None:

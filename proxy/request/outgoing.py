@@ -56,6 +56,10 @@ class Outgoing:
 def view_in(form: Form, turn: Turn, body: Body) -> View:
     if form is Form.VIEW:
         return turn.view
+    if form is Form.OWN:
+        messages = turn.branch.messages
+        positions = list(range(len(messages)))
+        return View(messages=messages[:], positions=positions, tokens=turn.branch.tokens())
     # The same log, as if it held no notices and no hidden rounds.
     log = copy(turn.log)
     log.exchanges = {}
@@ -63,8 +67,7 @@ def view_in(form: Form, turn: Turn, body: Body) -> View:
     if form.has_tools:
         # This request's own rounds stay, or the model would call the same tools again.
         log.asides[turn.branch.tip.number] = list(stored_rounds(turn))
-    plan = None if form is Form.OWN else log.plan(turn.branch)
-    return Viewer(body.wire).view(log, turn.branch, plan)
+    return Viewer(body.wire).view(log, turn.branch, log.plan(turn.branch))
 
 
 def additions_for(

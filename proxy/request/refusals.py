@@ -1,17 +1,21 @@
 """Reading a refusal: what to suppose of the upstream, and so what to try next.
 
 - The known causes have remedies of their own.
-- For any other cause, an altered request is tried in ever plainer forms, down to the client's own.
+- For any other cause, an altered request is sent once more, since a refusal costs nothing and may
+  be chance. Then it is tried in ever plainer forms, down to the client's own.
+- If no form is accepted, the client hears what the upstream said of its own request.
 - A supposition that does not get the request accepted is forgotten.
 """
 
+from collections.abc import Sequence
 from enum import Enum, auto
 
-from foldline.engines.core.records import Plan
-from foldline.engines.core.turn import Turn
+from foldline.engines.core.turn import Gauge, Turn
 from foldline.proxy.config import MIN_WINDOW
 from foldline.proxy.request.inbound import Inbound
+from foldline.proxy.request.meter import Sent
 from foldline.proxy.request.outgoing import DESCRIPTIONS, Form, Outgoing, history_estimate
+from foldline.proxy.request.terms import room_for
 from foldline.proxy.upstream.lessons import Learned, Scope
 from foldline.proxy.wire.diagnosis import Diagnosis
 from foldline.proxy.wire.protocol import Additions, Failure
@@ -20,6 +24,7 @@ MAX_REMEDIES = 6
 MAX_RETRIES = 2
 LONGEST_PAUSE = 60  # seconds; a client that is asked to wait longer had better know
 UNSTATED_SHARE = 0.7  # of a refused prompt, when the error names no limit
+UNDERCOUNT_MARGIN = 0.95
 # These say nothing against the body: a bad key, no credit, a slow upload, a rate limit.
 NOT_ABOUT_THE_BODY = (401, 402, 408, 429)
 
@@ -36,22 +41,28 @@ class Refusals:
     """What the upstream has refused of one round, so that nothing hopeless is sent."""
 
     def __init__(
-        self, plan: Plan | None, inbound: Inbound, is_follow_up: bool, first_pause: float
+        self, turn: Turn, inbound: Inbound, is_follow_up: bool, first_pause: float
     ) -> None:
-        self.plan = plan  # in force before any remedy
-        self._is_local = inbound.model.is_local
+        self.plan = turn.view.plan  # in force before any remedy
+        self.shrinking_helped = False  # a refusal for size has given way to one of another kind
+        self._model = inbound.model
+        self._is_repeated = turn.repeated
         self._is_follow_up = is_follow_up
         self._first_pause = first_pause
         self._retries = 0
         self._bodies: list[bytes] = []
         self._too_many_tokens: int | None = None
         self._too_many_bytes: int | None = None
+        self._of_own_request: Failure | None = None
+        self._newest: Failure | None = None
 
     @property
     def may_remedy(self) -> bool:
         return len(self._bodies) <= MAX_REMEDIES
 
-    def pause_before_retry(self, failure: Failure, sent: Outgoing, asked: float) -> float | None:
+    def pause_before_retry(
+        self, failure: Failure, diagnosis: Diagnosis, sent: Outgoing, asked: float
+    ) -> float | None:
         """Seconds until the same body is sent again; None if it is not to be.
 
         A client retries its own request. It cannot retry a hidden round without losing the others.
@@ -62,22 +73,36 @@ class Refusals:
                 return None
             self._retries += 1
             return max(asked, self._first_pause * 2.0 ** (self._retries - 1))
-        if self._may_be_template(failure) and not sent.is_own and not self._retries:
+        is_unexplained = diagnosis.kind == "other" and self._may_be_about_body(failure)
+        if is_unexplained and not sent.is_own and not self._retries:
             self._retries += 1
             return 0
         return None
 
     def add(self, failure: Failure, diagnosis: Diagnosis, sent: Outgoing) -> bool:
         """False if the failure says nothing against the body."""
-        by_status = 400 <= failure.status < 500 and failure.status not in NOT_ABOUT_THE_BODY
-        if not (by_status or diagnosis.kind != "other" or self._may_be_template(failure)):
+        if diagnosis.kind == "other" and not self._may_be_about_body(failure):
             return False
         self._bodies.append(sent.body)
+        self._newest = failure
+        if sent.is_own:
+            self._of_own_request = failure
+        self.shrinking_helped = False
         if diagnosis.kind == "overflow":
             self._too_many_tokens = sent.estimate
         elif diagnosis.kind == "bytes":
             self._too_many_bytes = len(sent.body)
+        else:
+            self.shrinking_helped = bool(self._too_many_tokens or self._too_many_bytes)
         return True
+
+    def for_client(self, failure: Failure) -> Failure:
+        """A client can act on an overflow, but not on an objection to text that it never wrote."""
+        own = self._of_own_request
+        # The response's headers are those of the newest failure, so the two must be of one form.
+        if own and failure is self._newest and own.inside_200 == failure.inside_200:
+            return own
+        return failure
 
     def may_pass(self, outgoing: Outgoing) -> bool:
         if self._too_many_tokens and outgoing.estimate >= self._too_many_tokens:
@@ -97,9 +122,17 @@ class Refusals:
             return [*forms, Form.OWN, Form.BARE_VIEW]
         return [*forms, Form.BARE_VIEW, Form.OWN]
 
-    def _may_be_template(self, failure: Failure) -> bool:
-        """Local servers answer 500 when a chat template objects. Elsewhere it means an outage."""
-        return failure.status == 500 and self._is_local
+    def _may_be_about_body(self, failure: Failure) -> bool:
+        """Local servers answer 500 when a chat template objects.
+
+        Elsewhere that is taken for an outage, as is an error without a code inside a 200, until
+        the client's retry meets it too.
+        """
+        if failure.status == 500:
+            return self._model.is_local or self._is_repeated
+        if failure.status == 502 and failure.inside_200:
+            return self._is_repeated
+        return 400 <= failure.status < 500 and failure.status not in NOT_ABOUT_THE_BODY
 
 
 def first_form(turn: Turn, inbound: Inbound, learned: Learned) -> Form:
@@ -111,6 +144,8 @@ def first_form(turn: Turn, inbound: Inbound, learned: Learned) -> Form:
 
 
 def suppose_form(form: Form, failure: Failure, learned: Learned) -> None:
+    if form is Form.OWN:
+        learned.withdraw_all()  # its success would say nothing of them
     evidence = f"It refused a view with status {failure.status}, so it got {DESCRIPTIONS[form]}."
     learned.suppose("needs a plainer view", "session", evidence, form)
 
@@ -156,7 +191,30 @@ def choose_remedy(
     return Remedy.NONE
 
 
-def suppose_window(
+def narrow_terms(
+    turn: Turn,
+    diagnosis: Diagnosis,
+    sent: Sequence[Sent],
+    accepted: int,
+    inbound: Inbound,
+    learned: Learned,
+) -> None:
+    """After an overflow, suppose terms under which the last prompt sent does not fit."""
+    terms = turn.terms
+    estimate = sent[-1].outgoing.estimate
+    if diagnosis.prompt:
+        terms.gauge = Gauge(estimate, diagnosis.prompt)
+    refused = terms.gauge.tokens(estimate)
+    _suppose_window(diagnosis, refused, accepted, inbound, learned)
+    terms.window = room_for(inbound, learned).tokens
+    terms.window_known = True
+    if refused <= terms.window:
+        # The upstream counts more than we estimate, and has not said how much.
+        terms.gauge = Gauge(estimate, int(terms.window / UNDERCOUNT_MARGIN ** len(sent)))
+    turn.repeated = False
+
+
+def _suppose_window(
     diagnosis: Diagnosis, refused: int, accepted: int, inbound: Inbound, learned: Learned
 ) -> None:
     """`refused` is the size of this prompt, and `accepted` that of the branch's previous one."""

@@ -1,6 +1,6 @@
 """Changes to a view that may put right what an upstream refused."""
 
-from foldline.engines.core.records import Plan
+from foldline.engines.core.records import Cover, Plan, Trim
 from foldline.engines.core.turn import Turn
 from foldline.engines.core.view import UNSIGNED
 from foldline.engines.reduction.truncation import shed_images
@@ -28,9 +28,12 @@ def drop_reasoning(turn: Turn) -> None:
 
 def restore(turn: Turn, plan: Plan | None, reason: str) -> None:
     """Put this plan in force again. None stands for the whole history."""
-    if turn.view.plan == plan:
+    covers, trims = _contents(plan)
+    if _contents(turn.view.plan) == (covers, trims):
         return
-    covers = plan.covers if plan else ()
-    trims = plan.trims if plan else ()
     number = len(turn.log.plans) + 1
     turn.log.add(Plan(number, turn.branch.tip.number, covers, trims, reason, turn.now))
+
+
+def _contents(plan: Plan | None) -> tuple[tuple[Cover, ...], tuple[Trim, ...]]:
+    return (plan.covers, plan.trims) if plan else ((), ())

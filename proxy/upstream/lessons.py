@@ -116,6 +116,9 @@ class Learned:
         for topic in topics:
             self._supposed.pop(topic, None)
 
+    def withdraw_all(self) -> None:
+        self._supposed = {}
+
     def confirm(self) -> None:
         """The upstream has accepted a request that was made on the suppositions."""
         for lesson in self._supposed.values():

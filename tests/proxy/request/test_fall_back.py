@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from foldline.proxy.upstream.models import Model
 from tests.support.agent import STATUS_ERRORS, file_text
 from tests.support.script import Answer, Call, HttpError
 
@@ -16,7 +17,10 @@ def refusing(objects):
 
 
 def refused(upstream):
-    return [request for request in upstream.requests if request.answer is None]
+    """The different bodies that were refused. The first is sent twice, in case that was chance."""
+    bodies = [request.raw for request in upstream.requests if request.answer is None]
+    assert len(bodies) <= len(set(bodies)) + 1
+    return set(bodies)
 
 
 async def test_the_clients_own_request_is_sent_and_remembered(start_proxy, upstream, protocol):
@@ -40,7 +44,7 @@ async def test_one_sessions_refusal_leaves_the_others_their_views(start_proxy, u
 
 
 async def test_the_usual_view_is_tried_again_later(start_proxy, upstream):
-    upstream.queue(REFUSAL)
+    upstream.queue(REFUSAL, REFUSAL)
     proxy = await start_proxy(engines=["acp"])
     agent = proxy.agent()
     await agent.work(2)
@@ -48,6 +52,63 @@ async def test_the_usual_view_is_tried_again_later(start_proxy, upstream):
     proxy.server.lessons.clock = lambda: time.time() + 3601
     await agent.say("Go on.")
     assert "compress" in upstream.requests[-1].tools
+
+
+@pytest.mark.parametrize("status", [400, 403, 404, 409])
+async def test_a_refusal_by_chance_changes_nothing(start_proxy, upstream, status):
+    upstream.queue(HttpError(status))
+    proxy = await start_proxy(engines=["acp"])
+    await proxy.agent().work(2)
+    assert all("compress" in request.tools for request in upstream.requests)
+    assert not proxy.server.lessons.in_force()
+
+
+async def test_a_distant_500_counts_once_the_clients_retry_meets_it(
+    start_proxy, upstream, monkeypatch
+):
+    monkeypatch.setattr(Model, "is_local", False)
+    upstream.script = lambda request: HttpError(500) if request.tools != TOOLS else None
+    agent = (await start_proxy(engines=["acp"])).agent()
+    with pytest.raises(STATUS_ERRORS):
+        await agent.say("Hello.")
+    assert len(upstream.requests) == 1
+    await agent.send()
+    assert upstream.requests[-1].tools == TOOLS
+
+
+async def test_the_clients_own_request_is_whole_after_a_remedy_that_failed(start_proxy, upstream):
+    unsigned = HttpError(400, "Invalid `signature` in `thinking` block")
+    upstream.queue(Answer("Hi.", reasoning="A greeting."))
+    proxy = await start_proxy(engines=["acp"])
+    agent = proxy.agent("messages")
+    await agent.say("Hello.")
+
+    def strict(request):
+        if "A greeting." not in request.raw.decode():
+            return REFUSAL
+        return unsigned if request.tools != TOOLS else None
+
+    upstream.script = strict
+    await agent.say("Go on.")
+    assert upstream.requests[-1].history == agent.history[:-1]
+    assert [lesson.topic for lesson in proxy.server.lessons.in_force()] == ["needs a plainer view"]
+
+
+async def test_a_view_that_an_overflow_forced_is_tried_without_our_tools(start_proxy, upstream):
+    upstream.window = 12_000
+    upstream.script = refusing(lambda request: request.tools != TOOLS)
+    await (await start_proxy(engines=["digest"])).agent().work(16)
+    assert len(upstream.rejections("overflow")) == 1
+
+
+async def test_a_client_hears_of_its_overflow_when_no_view_is_taken(start_proxy, upstream):
+    upstream.window = 12_000
+    upstream.script = refusing(lambda request: "m0000" in request.text)
+    agent = (await start_proxy(engines=["digest"])).agent()
+    with pytest.raises(STATUS_ERRORS) as raised:
+        await agent.work(16)
+    assert refused(upstream) > {request.raw for request in upstream.rejections("overflow")}
+    assert raised.value.code == "context_length_exceeded"
 
 
 async def test_a_view_without_hidden_rounds_keeps_the_saving(start_proxy, upstream, protocol):
@@ -109,12 +170,13 @@ async def test_a_long_wait_in_a_hidden_round_is_the_clients_to_make(start_proxy,
 
 async def test_each_body_has_an_idempotency_key_of_its_own(start_proxy, upstream):
     headers = {"Idempotency-Key": "first"}
-    upstream.queue(HttpError(503), Answer(calls=[Call("acp_status")]), REFUSAL)
+    upstream.queue(HttpError(503), Answer(calls=[Call("acp_status")]), REFUSAL, REFUSAL)
     agent = (await start_proxy(engines=["acp"])).agent(headers=headers)
     with pytest.raises(STATUS_ERRORS):
         await agent.say("Hello.")
     await agent.send()
-    view, retried, hidden_round, own = (r.headers["Idempotency-Key"] for r in upstream.requests)
+    keys = [request.headers["Idempotency-Key"] for request in upstream.requests]
+    view, retried, hidden_round, _, own = keys
     assert view == retried
     assert own == "first"
     assert len({view, hidden_round, own}) == 3
@@ -147,3 +209,10 @@ class TestACallThatCannotLookAnythingUp:
         assert upstream.requests[-1].tokens > 28_000
         assert "decompress" not in upstream.requests[-1].raw.decode()
         assert not upstream.rejections("overflow")
+
+    async def test_gets_as_much_as_fits_an_unknown_window(self, start_proxy, upstream, change):
+        upstream.window = 60_000
+        agent = (await start_proxy(engines=["digest"])).agent()
+        await agent.work(50, size=6000)
+        await agent.fork(**change).say("Write the answer.")
+        assert upstream.requests[-1].tokens > 42_000
