@@ -57,7 +57,8 @@ def play(window, turns):
         branch = match(log, messages[:], number, branch, len(branch))
         turn = Turn(log, branch, viewer, terms, number, memo=memo)
         for engine in lineup.engines:
-            list(engine.before(turn))
+            for request in engine.before(turn):
+                request.work()
         sizes.append(turn.tokens)
     return sizes, "\n".join(message.text for message in turn.view.messages), len(log.plans)
 

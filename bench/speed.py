@@ -83,7 +83,7 @@ async def warm(bench):
 async def first(bench):
     for name, size in SIZES.items():
         pairs = []
-        for _ in range(9 if size < 1e6 else 1):
+        for _ in range(9 if size < 1e7 else 3):
             pairs.append(await bench.turn(bench.agent(size)))
             await bench.settle()
         rows(f"First request, {name}", pairs)

@@ -4,9 +4,10 @@ Nothing is cut on a guess. While the window is only assumed, the upstream's refu
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from foldline.engines.core.engine import Engine
-from foldline.engines.core.steps import Steps
+from foldline.engines.core.steps import Steps, compute
 from foldline.engines.core.turn import Turn
 from foldline.engines.reduction.truncation import truncate
 
@@ -21,13 +22,12 @@ class Fit(Engine):
         self._shrink = shrink
 
     def before(self, turn: Turn) -> Steps[None]:
-        yield from ()
         terms = turn.terms
         head = terms.gauge.tokens(turn.head_tokens)
         if turn.tokens <= terms.window * FULL or head >= terms.window:
             return
         room = terms.window - head
         if terms.window_known or terms.takes_tools:
-            self._shrink(turn, head + int(room * DIGESTED), "window")
+            yield from compute(partial(self._shrink, turn, head + int(room * DIGESTED), "window"))
         if terms.window_known and turn.tokens > terms.window * FULL:
             truncate(turn, head + int(room * TRUNCATED), "oversized message")

@@ -1,5 +1,8 @@
 """When the digest rewrites, where it cuts, and how much room the record gets."""
 
+from bisect import bisect_left
+from functools import partial
+
 from pydantic import Field
 
 from foldline.engines.core.checkpoints import newest_checkpoint, want, writer_of
@@ -8,7 +11,7 @@ from foldline.engines.core.exchanges import recent_start
 from foldline.engines.core.features import Feature
 from foldline.engines.core.scan import scanned
 from foldline.engines.core.settled import settled_part
-from foldline.engines.core.steps import Steps
+from foldline.engines.core.steps import Steps, compute
 from foldline.engines.core.turn import Turn
 from foldline.engines.digest.choosing import Budget
 from foldline.engines.digest.reading import Reading
@@ -21,6 +24,7 @@ NEAR = "near the window"
 REQUESTED = "fold requested"
 REVISED = "history was revised"
 READ_AHEAD_TURNS = 5
+READ_AHEAD_TOKENS = 50_000  # on one turn, since other requests wait meanwhile
 TARGET_SHARE = 0.65  # of the room between the system prompt and the ceiling
 ONE_OFF_SHARE = 0.95  # likewise, for a call after which the view need not grow
 
@@ -39,27 +43,31 @@ class Digest(Engine):
         self._options = options
 
     def before(self, turn: Turn) -> Steps[None]:
-        yield from ()
         turn = settled_part(turn)
         target = self._target(turn)
         if reason := self._reason(turn):
-            self._rewrite(turn, reason, target)
+            yield from compute(partial(self._rewrite, turn, reason, target))
         elif self._scheduler.crowded(turn) and _may_write(turn):
             if turn.tokens > turn.terms.window or needs_everything(turn):
-                self._rewrite(turn, NEAR, target)
+                yield from compute(partial(self._rewrite, turn, NEAR, target))
             elif not turn.repeated:
                 # While the view still fits, a small gain is not worth a broken cache.
-                self._rewrite(turn, NEAR, target, least_gain=(target - turn.head_tokens) // 4)
+                least_gain = (target - turn.head_tokens) // 4
+                yield from compute(partial(self._rewrite, turn, NEAR, target, least_gain))
 
     def after(self, turn: Turn) -> Steps[None]:
         """Read the new messages while the agent works, so that a rewrite has little left to do."""
         yield from ()
         if turn.side or self._scheduler.turns_left(turn) >= READ_AHEAD_TURNS:
             return
-        newest = len(turn.branch) - 1
+        branch = turn.branch
+        newest = len(branch) - 1
         # The newest user message is the one that is most often edited and sent again.
-        stop = newest if turn.branch.tip.role == "user" else newest + 1
-        scanned(turn, Reading, stop).names.sightings(turn.branch)
+        stop = newest if branch.tip.role == "user" else newest + 1
+        done = scanned(turn, Reading, 0).bookmark.stop
+        enough = bisect_left(branch.totals, branch.totals[done] + READ_AHEAD_TOKENS)
+        reading = scanned(turn, Reading, min(stop, enough))
+        reading.names.read_ahead(branch, READ_AHEAD_TOKENS)
 
     def shrink(self, turn: Turn, tokens: int, reason: str, *, bare: bool = False) -> bool:
         """Rewrite now, to `tokens` or as near as a record can come. False if nothing changed."""

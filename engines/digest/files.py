@@ -18,6 +18,7 @@ from foldline.engines.digest.quoting import tagged
 from foldline.engines.digest.scope import Scope
 from foldline.engines.toolcalls.facts import Action, Change, Use
 from foldline.engines.toolcalls.paths import same_path
+from foldline.engines.toolcalls.reads import file_shown
 
 MOST_PASSAGES = 120
 RANKED_CHARACTERS = 250_000  # of the newest passages
@@ -58,7 +59,7 @@ class Files:
             return
         for change in action.changes:
             self._change(change, position)
-        for file in use.outcome.files:
+        if file := file_shown(action, use.outcome):
             if file.whole:
                 self._forget(file.path)
             else:
@@ -82,7 +83,7 @@ class Files:
             freshness = 1 / (1 + (len(scope.branch) - touched[passage.path]) / PATIENCE)
             freshness *= 1 + NAMED * named[posixpath.basename(passage.path)]
             for at, piece in enumerate(pieces[passage]):
-                drawn = sum(attention.get(name, 0.0) for name in names_in(piece))
+                drawn = sum([attention[name] for name in names_in(piece) if name in attention])
                 ranked.append(
                     (freshness * (drawn + (WRITTEN if passage.written else READ)), number, at)
                 )
@@ -123,9 +124,7 @@ class Files:
             self._add(Passage(change.path, change.new, position))
             return
         text = change.new
-        for passage in list(self._passages):
-            if not _names(change.path, passage.path):
-                continue
+        for passage in self._named_by(change.path):
             before, found, after = passage.text.partition(change.old or "\0")
             if found and change.old not in after:
                 # The new text becomes a passage of its own, between what is left on either side.
@@ -146,15 +145,22 @@ class Files:
         if len(passage.text) > PASSAGE_CHARACTERS:
             passage.text = passage.text[:PASSAGE_CHARACTERS].rpartition("\n")[0]
         if passage.text.strip():
-            self._passages = [*self._passages, passage][-MOST_PASSAGES:]
+            self._passages.append(passage)
+            del self._passages[:-MOST_PASSAGES]
 
     def _forget(self, path: str) -> None:
-        self._passages = [p for p in self._passages if not _names(path, p.path)]
+        for passage in self._named_by(path):
+            self._passages.remove(passage)
 
     def _forget_overlaps(self, path: str, text: str) -> None:
-        self._passages = [
-            p for p in self._passages if not (_names(path, p.path) and _overlaps(p.text, text))
-        ]
+        for passage in self._named_by(path):
+            if _overlaps(passage.text, text):
+                self._passages.remove(passage)
+
+    def _named_by(self, path: str) -> list[Passage]:
+        # Most passages are of other files, and the path's last name is enough to tell.
+        name = "" if "*" in path else posixpath.basename(path)
+        return [p for p in self._passages if name in p.path and _names(path, p.path)]
 
 
 def _names(path: str, file: str) -> bool:

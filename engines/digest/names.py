@@ -1,6 +1,7 @@
 """The words that a model cannot guess and may need again: paths, symbols, addresses and ids."""
 
 import re
+from bisect import bisect_left
 from typing import NamedTuple
 
 from foldline.engines.core.branch import Branch
@@ -90,15 +91,29 @@ class Names:
         """Those of the newest messages, newest first. Each message is searched once."""
         found = {}
         sightings = []
-        for position in range(len(branch) - 1, -1, -1)[:SEEN_MESSAGES]:
-            if branch.tokens(position + 1) > SEEN_TOKENS:
-                break
+        for position in _newest(branch):
             message = branch.messages[position]
             names = self._found.get(message.key)
             found[message.key] = names = _names_of(message) if names is None else names
             sightings.append(Sighting(position, not message.results, names))
         self._found = found
         return sightings
+
+    def read_ahead(self, branch: Branch, tokens: int) -> None:
+        """Search about so many tokens of new messages now, so that `sightings` need not."""
+        for position in _newest(branch):
+            message = branch.messages[position]
+            if tokens > 0 and message.key not in self._found:
+                self._found[message.key] = _names_of(message)
+                tokens -= message.tokens
+
+
+def _newest(branch: Branch) -> range:
+    """The positions in which names are looked for, newest first."""
+    stop = len(branch)
+    within_tokens = bisect_left(branch.totals, branch.tokens() - SEEN_TOKENS) - 1
+    oldest = max(within_tokens, stop - SEEN_MESSAGES, 0)
+    return range(stop - 1, oldest - 1, -1)
 
 
 def _names_of(message: Message) -> tuple[str, ...]:
@@ -140,7 +155,7 @@ def likely_names(sightings: list[Sighting], scope: Scope, shown: str, tokens: in
         if name in in_view:
             continue
         within = _spelled_by({name})
-        room += sum(_width(shorter) for shorter in chosen & within) - _width(name)
+        room += sum(map(_width, chosen & within)) - _width(name)
         if room < 0:
             break
         chosen -= within

@@ -25,6 +25,7 @@ from foldline.engines.toolcalls.uses import Reader
 
 WORKING_MESSAGES = 300  # the working set is drawn from this many of the newest
 KEPT_TASK_LISTS = 100
+UNKNOWN_CALL = Part("call", name="tool")
 QUESTION_CHARACTERS = 1500  # at the end of a reply
 ANSWER_CHARACTERS = 400
 
@@ -78,13 +79,8 @@ class Reading(Scan):
             self._standing.remind(lines[0])
         else:
             lines = self._results(message, position, closely)
-            said = self._reader.hear(message.prose, reply_before(branch, position))
-            lines += self._quotes(said, position, None)
-            lines += _attachments(message, position)
-            if any(piece.kind == "result" for piece in said):
-                self._rank_reply(Claim.REMARK)
-            elif _answers(said, reply_before(branch, position)):
-                self._rank_reply(Claim.ASKED)
+            if len(message.parts) > len(message.results):
+                lines += self._heard(branch, position)
         self._lines.append(lines)
 
     def reread(self, branch: Branch, position: int) -> bool:
@@ -110,6 +106,17 @@ class Reading(Scan):
             self._rank_reply(Claim.REMARK)
         return lines
 
+    def _heard(self, branch: Branch, position: int) -> list[Line]:
+        """What a message to the agent holds beside the results of its calls."""
+        message = branch.messages[position]
+        reply = reply_before(branch, position)
+        said = self._reader.hear(message.prose, reply)
+        if any(piece.kind == "result" for piece in said):
+            self._rank_reply(Claim.REMARK)
+        elif _answers(said, reply):
+            self._rank_reply(Claim.ASKED)
+        return self._quotes(said, position, None) + _attachments(message, position)
+
     def _rank_reply(self, claim: Claim) -> None:
         """Words beside a call are a remark, unless the call puts a question to the user."""
         for line in self._reply:
@@ -118,7 +125,7 @@ class Reading(Scan):
     def _results(self, message: Message, position: int, closely: bool) -> list[Line]:
         lines: list[Line] = []
         for result in message.results:
-            call = self._calls.get(result.call_id, Part("call", name="tool"))
+            call = self._calls.get(result.call_id, UNKNOWN_CALL)
             for use in self._reader.read(call, result):
                 lines += self._use(use, position)
                 if closely:

@@ -93,13 +93,20 @@ class Record:
         checkpoint = checkpoint_in(self._turn, kept)
         if checkpoint is None and checkpoint_in(self._turn, digests_in_force(self._turn)):
             with_checkpoint = True
-        if not with_checkpoint:
-            lines = self._lines(kept[-1].stop if kept else 0)
-            draft = self._draft(kept, list(lines), checkpoint)
-            work = self._work_in(kept) + work_tokens(lines)
-            if work <= self._budget.work and draft.tokens <= self._budget.tokens:
-                return self._finished(draft, work, work_tokens(lines))
-        return self._written_anew()
+        appended = None if with_checkpoint else self._appended(kept, checkpoint)
+        return appended or self._written_anew()
+
+    def _appended(self, kept: list[Cover], checkpoint: Block | None) -> Draft | None:
+        """None if the record would outgrow its budget."""
+        lines = self._lines(kept[-1].stop if kept else 0)
+        growth = work_tokens(lines)
+        work = self._work_in(kept) + growth
+        if work > self._budget.work:
+            return None
+        draft = self._draft(kept, list(lines), checkpoint)
+        if draft.tokens > self._budget.tokens:
+            return None
+        return self._finished(draft, work, growth)
 
     def _written_anew(self) -> Draft | None:
         limit = self._budget.tokens

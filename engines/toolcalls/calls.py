@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -17,6 +18,7 @@ Arguments = dict[str, Any]
 
 PATCH_FILE = re.compile(r"\*\*\* (Add File|Update File|Delete File|Move to): (.+)")
 PATCH_START = "*** Begin Patch"
+REMEMBERED_CHARACTERS = 1000
 
 
 def decoded(text: str) -> object:
@@ -53,7 +55,8 @@ def _known(kind: Kind, given: Arguments) -> Action | None:
         command = _command(given)
         if command.startswith("apply_patch") and PATCH_START in command:
             return _shell_patch(command, directory)
-        return _shell(command, directory) if command else None
+        read = _remembered_shell if len(command) <= REMEMBERED_CHARACTERS else _shell
+        return read(command, directory) if command else None
     if kind == "edit" and not path:
         patch = first(given, tools.PATCH)
         return _patch(patch, directory) if PATCH_START in patch else None
@@ -133,6 +136,10 @@ def _shell(command: str, directory: str) -> Action:
         masked=effects.masked,
         tests=any(map(runs_tests, effects.programs)),
     )
+
+
+# Agents repeat their commands, and more than one engine reads each.
+_remembered_shell = lru_cache(maxsize=2048)(_shell)
 
 
 def _shell_patch(command: str, directory: str) -> Action:

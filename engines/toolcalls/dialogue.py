@@ -10,6 +10,7 @@ from foldline.engines.toolcalls import tools
 from foldline.engines.toolcalls.calls import Arguments, decoded, first
 from foldline.engines.toolcalls.facts import Action, Outcome, Said
 from foldline.engines.toolcalls.paths import is_rules_file
+from foldline.engines.toolcalls.reads import file_shown
 from foldline.engines.toolcalls.wrappers import EDGE, between
 
 ANSWERS_ENDING = re.compile(r"\. You can now continue[^\n]{0,80}$")
@@ -52,7 +53,8 @@ def said_in_result(action: Action, given: Arguments, outcome: Outcome) -> list[S
         case "reply" if feedback := between(output, "feedback") or between(output, "user_message"):
             return [Said("user", feedback)]
         case "read" if all(map(is_rules_file, action.reads)):
-            text = outcome.files[0].text if outcome.files else output
+            file = file_shown(action, outcome)
+            text = file.text if file else output
             return [Said("rules", text, " ".join(action.reads))]
     return []
 

@@ -104,8 +104,8 @@ class Outcome(Struct, frozen=True, gc=False):
     exit_status: int | None = None
     line: str = ""  # what tells most: the failure, a commit's or push's report, a tally of tests
     job: str = ""  # the id of the background job that it started or reports on
-    files: tuple[FileText, ...] = ()  # only where the output is certainly that file's text
     tests_passed: bool | None = None  # None if it ran no tests, or the output does not say
+    of_script: bool = False  # the output is a whole script's, which may have printed anything
 
     @property
     def failed(self) -> bool:

@@ -1,4 +1,4 @@
-"""How a call ended, and which of its output is a file's text.
+"""How a call ended.
 
 - The client's own word comes first: a refusal, an error flag, a job, an exit status.
 - Where the exit status is missing or masked, a command's output can still show that it failed.
@@ -8,9 +8,9 @@
 import re
 
 from foldline.engines.toolcalls import telling
-from foldline.engines.toolcalls.facts import Action, FileText, Outcome
-from foldline.engines.toolcalls.programs import first_line_printed, subcommand
-from foldline.engines.toolcalls.wrappers import EDGE, Unwrapped, between
+from foldline.engines.toolcalls.facts import Action, Outcome
+from foldline.engines.toolcalls.programs import subcommand
+from foldline.engines.toolcalls.wrappers import EDGE, Unwrapped
 
 # How clients that have no error flag begin the result of a tool that did not work.
 TOOL_ERROR = re.compile(
@@ -27,13 +27,6 @@ COMPLAINT = re.compile(r"fatal: |[\w()]{1,20}:.{0,240}(?:[Nn]o such file|not fou
 # With these, an exit status of 1 is an answer: nothing matched, or the files differ.
 ANSWER_BY_STATUS = ("grep", "egrep", "fgrep", "rg", "ag", "diff", "cmp", "pgrep", "which", "test")
 GIT_ANSWERS_BY_STATUS = ("grep", "diff", "config", "check-ignore")
-NUMBERED = re.compile(r" {0,8}(\d{1,9})(?:→|\t|: ?| ?\| ?|$)")
-TRUNCATED = re.compile(r"truncated(?:…|\.\.\.| ?\])")
-CUT_LINES = ("\nTotal output lines: ", "\n<persisted-output>")
-CLIENT_NOTICE = re.compile(
-    r"\n\n[\[(](?:Showing lines|\d{1,9} more lines|End of file|File has more)"
-)
-USUAL_READ_LIMIT = 2000  # lines
 
 
 def outcome_of(action: Action, result: Unwrapped, flagged: bool) -> Outcome:
@@ -51,8 +44,7 @@ def outcome_of(action: Action, result: Unwrapped, flagged: bool) -> Outcome:
     if code == 1 and _is_answer(action, output):
         failed = False
     if not failed and not runs:
-        files = _files(action, output)
-        return Outcome("ok", output, code, _receipt(action, output), result.job, files)
+        return Outcome("ok", output, code, _receipt(action, output), result.job)
     lines = telling.lines_of(output)
     reports = telling.published(action, lines)
     if failed and output.startswith("exec_command failed for "):
@@ -71,7 +63,7 @@ def outcome_of(action: Action, result: Unwrapped, flagged: bool) -> Outcome:
     line = "; ".join(dict.fromkeys(filter(None, [*reports, line])))
     clean_exit = code == 0 and not action.masked
     passed = telling.tests_passed(lines, failed, clean_exit) if action.tests else None
-    return Outcome("failed" if failed else "ok", output, code, line, result.job, (), passed)
+    return Outcome("failed" if failed else "ok", output, code, line, result.job, passed)
 
 
 def _tool_error(action: Action, result: Unwrapped) -> bool:
@@ -118,48 +110,3 @@ def _receipt(action: Action, output: str) -> str:
     if action.kind != "unknown":
         return ""
     return "".join(telling.lines_of(" ".join(output[:EDGE].split())))
-
-
-def _files(action: Action, output: str) -> tuple[FileText, ...]:
-    if action.kind != "read" or len(action.reads) != 1 or not output or _was_cut(output):
-        return ()
-    path = action.reads[0]
-    if action.command:
-        start = first_line_printed(action.programs)
-        if start is None:
-            return ()
-        if not any(words[:2] in [("nl", "-ba"), ("cat", "-n")] for words in action.programs):
-            return (FileText(path, output, start, not action.partial),)
-    if output.startswith("<path>"):
-        output = between(output, "content")
-    whole = not action.partial
-    if notice := CLIENT_NOTICE.search(output, max(len(output) - EDGE, 0)):
-        output = output[: notice.start()]
-        whole = whole and "End of file" in notice[0]
-    if numbered := _without_numbers(output):
-        start, lines = numbered
-        whole = whole and start == 1 and len(lines) < USUAL_READ_LIMIT
-        return (FileText(path, "\n".join(lines), start, whole),)
-    # Tools that number their lines, or show pictures, answer in prose when they have no text.
-    if action.command or action.tool not in ("read", "read_file") or not output:
-        return ()
-    return (FileText(path, output, 1 if whole else None, whole),)
-
-
-def _was_cut(output: str) -> bool:
-    # One pattern for all three would be tried at every character, which takes ten times as long.
-    lines = "\n" + output
-    return any(line in lines for line in CUT_LINES) or bool(TRUNCATED.search(output))
-
-
-def _without_numbers(output: str) -> tuple[int, list[str]] | None:
-    """The first line's number and the lines, if all are numbered in sequence."""
-    start = 0
-    lines: list[str] = []
-    for line in output.rstrip("\n").split("\n"):
-        number = NUMBERED.match(line)
-        if not number or (lines and int(number[1]) != start + len(lines)):
-            return None
-        start = start or int(number[1])
-        lines.append(line[number.end() :])
-    return start, lines

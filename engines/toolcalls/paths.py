@@ -27,9 +27,9 @@ def same_path(one: str, other: str) -> bool:
 
 def is_rules_file(path: str) -> bool:
     """Whether agents load a file of this name as their instructions."""
-    if RULES_NAME.fullmatch(posixpath.basename(path).lower()):
+    if RULES_NAME.fullmatch(path.rpartition("/")[2].lower()):
         return True
-    return any(folder in "/" + path for folder in RULES_FOLDERS)
+    return "rules/" in path and any(folder in "/" + path for folder in RULES_FOLDERS)
 
 
 def _known_end(path: str) -> str:

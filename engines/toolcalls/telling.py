@@ -70,8 +70,9 @@ def lines_of(output: str) -> list[str]:
 
 def failed_tests(lines: list[str]) -> str:
     """The first test that failed and the runner's count of failures, as far as there are any."""
-    test = _first(FAILED_TEST, lines)
-    tally = _first(FAILED_TALLY, lines[::-1])
+    verdicts = _possible_verdicts(lines)
+    test = _first(FAILED_TEST, verdicts)
+    tally = _first(FAILED_TALLY, verdicts[::-1])
     if test.endswith("[build failed]") or not (test or tally):
         return test and (_first(GAVE_UP, lines) or test)
     return "; ".join(dict.fromkeys(filter(None, [test or _first(GAVE_UP, lines), tally])))
@@ -129,12 +130,23 @@ def published(action: Action, lines: list[str]) -> list[str]:
 
 def sign_of_success(lines: list[str]) -> str:
     """A test runner's tally, the output if it is one line, or a count of Go's `ok` lines."""
-    if tally := _first(PASSED_TALLY, lines[::-1]):
+    verdicts = _possible_verdicts(lines)
+    if tally := _first(PASSED_TALLY, verdicts[::-1]):
         return tally.strip("= ")
     if len(lines) == 1:
         return lines[0]
-    packages = sum(1 for line in lines if PASSED_PACKAGE.match(line))
+    packages = sum(1 for line in verdicts if PASSED_PACKAGE.match(line))
     return f"{packages} ok" if packages else ""
+
+
+def _possible_verdicts(lines: list[str]) -> list[str]:
+    """Every verdict on tests holds one of a few words, which are quicker to find than a pattern."""
+    verdicts = []
+    for line in lines:
+        lowered = line.lower()
+        if "fail" in lowered or "pass" in lowered or "error" in lowered or "ok" in lowered:
+            verdicts.append(line)
+    return verdicts
 
 
 def _first(pattern: re.Pattern[str], lines: list[str]) -> str:

@@ -5,6 +5,8 @@ listed is `unknown`: it is kept as a deed, and may have changed any file. A name
 nothing, so a tool that lacks the arguments of its kind is `unknown` too.
 """
 
+from functools import lru_cache
+
 from foldline.engines.toolcalls.facts import Kind
 
 TOOLS: dict[str, dict[Kind, str]] = {
@@ -100,6 +102,7 @@ TASKS = ("todos", "plan")
 TASK_TEXT = ("content", "step", "subject", "title", "task", "text", "description")
 
 
+@lru_cache(maxsize=1024)
 def plain_name(tool: str) -> str:
     return tool.rpartition(".")[2].lower().replace("_", "").replace("-", "")
 

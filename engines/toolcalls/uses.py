@@ -177,7 +177,7 @@ def _script(tool: str, program: str, text: str | None, running: dict[str, Action
     if text is None:
         return [Use(action, NO_RESULT)]
     result = _unwrapped(text, replace(action, job=tool))
-    outcome = replace(outcome_of(action, result, False), files=())
+    outcome = replace(outcome_of(action, result, False), of_script=True)
     said = (Said("user", result.reason, "refusal"),) if result.reason else ()
     if len(uses) == 1:
         return [Use(action, outcome, uses[0].said + said)]

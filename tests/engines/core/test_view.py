@@ -58,7 +58,8 @@ def viewed(log, history, memo):
     terms = Terms(window=WINDOW, window_known=True, features=DIGEST.features)
     turn = Turn(log, match(log, history, 0), Viewer(CHAT), terms, 0, memo=memo)
     for engine in DIGEST.engines:
-        assert list(engine.before(turn)) == []
+        for request in engine.before(turn):
+            request.work()
     return turn
 
 

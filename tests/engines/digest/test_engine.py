@@ -8,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from foldline.engines.core.checkpoints import CheckpointWriter, announce, wanted
+from foldline.engines.core.scan import scanned
 from foldline.engines.core.view import unpaired
+from foldline.engines.digest.engine import READ_AHEAD_TOKENS
 from foldline.engines.digest.reading import Reading
 from tests.engines.desk import IMAGE, Desk
 from tests.engines.digest.sessions import (
@@ -337,3 +339,16 @@ def test_a_handoff_that_a_smaller_window_cannot_hold_keeps_its_ends():
     assert desk.turn.tokens < 8000
     assert "Then stop." in desk.text
     assert "retrieve b1 from offset" in desk.text
+
+
+def test_no_long_reading_is_done_on_the_event_loop():
+    desk = Desk("digest")
+    desk.read(100, size=8000)
+    assert not list(DIGEST.after(desk.turn))
+    read = scanned(desk.turn, Reading, 0).bookmark.stop
+    assert READ_AHEAD_TOKENS <= desk.branch.tokens(0, read) < READ_AHEAD_TOKENS + 3000
+
+    [rewrite] = DIGEST.before(desk.turn)
+    assert not desk.log.plans
+    rewrite.work()
+    assert desk.log.plans

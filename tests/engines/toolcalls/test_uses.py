@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from foldline.engines.toolcalls import tools
 from foldline.engines.toolcalls.facts import Change, FileText, Said
+from foldline.engines.toolcalls.reads import file_shown
 from foldline.engines.toolcalls.uses import Reader, uses_of
 from tests.engines.toolcalls.using import pair, shell, use
 
@@ -138,7 +139,8 @@ def test_an_outcome_has_the_line_that_tells_it(command, result, status, line):
     ],
 )
 def test_output_is_a_files_text_only_where_that_is_certain(tool, arguments, result, shown):
-    assert use(tool, arguments, result).outcome.files == ((FileText("a", *shown),) if shown else ())
+    read = use(tool, arguments, result)
+    assert file_shown(read.action, read.outcome) == (FileText("a", *shown) if shown else None)
 
 
 def test_a_job_is_followed_to_its_end():
@@ -238,7 +240,7 @@ def test_calls_in_a_script_are_read_like_direct_calls():
     printed = json.dumps([{"status": "fulfilled", "value": value} for value in results])
     patched, read, tested = uses_of(*pair("exec", program, SCRIPT_DONE + printed))
     assert (patched.action.writes, patched.outcome.status) == (("a.py", "b.py"), "ok")
-    assert read.outcome.files == (FileText("/w/a.py", "x = 1", 1, True),)
+    assert file_shown(read.action, read.outcome) == FileText("/w/a.py", "x = 1", 1, True)
     assert (tested.outcome.status, tested.outcome.tests_passed) == ("failed", False)
 
 
