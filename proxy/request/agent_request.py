@@ -161,9 +161,9 @@ class AgentRequest:
     def outgoing(self, last_round: bool = False) -> Outgoing:
         """What the upstream would get now."""
         body = self.inbound.body
-        if not self.inbound.may_alter:
+        if body.envelope.bypass:
             return untouched(self.turn, body)
-        view = self._view or view_in(self._form, self.turn, body)
+        view = self._view or view_in(self._form, self.turn, body, self._learned)
         return write(self.turn, body, view, self._additions(last_round), self._cache.splicer)
 
     # Rounds
@@ -250,7 +250,7 @@ class AgentRequest:
 
     @property
     def _runs_engines(self) -> bool:
-        return self.inbound.may_alter and self._form is not Form.OWN
+        return self._form is not Form.OWN
 
     async def _run_engines(self) -> None:
         for engine in self.inbound.lineup.engines:
@@ -277,7 +277,7 @@ class AgentRequest:
         turn.terms.offer_tokens = lineup.tokens if self._offering else 0
 
     def _additions(self, last_round: bool = False) -> Additions:
-        view = self._view or view_in(self._form, self.turn, self.inbound.body)
+        view = self._view or view_in(self._form, self.turn, self.inbound.body, self._learned)
         return additions_for(
             self._form,
             self.turn,
@@ -325,7 +325,7 @@ class AgentRequest:
             if len(turn.log.plans) > plans and not turn.side:
                 self._rewrite = turn.log.plans[-1].reason
             self._offer_tools()
-            self._view = view_in(self._form, turn, self.inbound.body)
+            self._view = view_in(self._form, turn, self.inbound.body, self._learned)
             self._rounds_in_view = len(hidden.stored_rounds(turn))
         return result
 
@@ -433,15 +433,23 @@ class AgentRequest:
         if pause is not None:
             await asyncio.sleep(pause)
             return True
-        if not self.inbound.may_alter or not refusals.add(failure, diagnosis, sent):
+        if not self._may_mend(diagnosis) or not refusals.add(failure, diagnosis, sent):
             return False
         if refusals.may_remedy:
-            await self._apply(
-                choose_remedy(diagnosis, sent, self.inbound, self._learned), diagnosis
-            )
+            remedy = choose_remedy(diagnosis, self._form, sent, self.inbound, self._learned)
+            await self._apply(remedy, diagnosis)
             if refusals.may_pass(self.outgoing(sent.additions.last_round)):
                 return True
-        return await self._fall_back(failure, sent, refusals)
+        return self.inbound.may_alter and await self._fall_back(failure, sent, refusals)
+
+    def _may_mend(self, diagnosis: Diagnosis) -> bool:
+        """With no engine on, only what earlier views have done to the client's history."""
+        if self.inbound.may_alter:
+            return True
+        if diagnosis.kind != "signature" or self.inbound.body.envelope.bypass:
+            return False
+        usual = self._services.suite.lineup(frozenset(self._services.settings.engines))
+        return usual.from_start or bool(self.turn.log.plans or self.turn.log.exchanges)
 
     async def _apply(self, remedy: Remedy, diagnosis: Diagnosis) -> None:
         turn = self.turn

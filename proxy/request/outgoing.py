@@ -53,10 +53,10 @@ class Outgoing:
     fault: str = ""
 
 
-def view_in(form: Form, turn: Turn, body: Body) -> View:
+def view_in(form: Form, turn: Turn, body: Body, learned: Learned) -> View:
     if form is Form.VIEW:
         return turn.view
-    if form is Form.OWN:
+    if form is Form.OWN and not learned.value("refuses the client's reasoning"):
         messages = turn.branch.messages
         positions = list(range(len(messages)))
         return View(messages=messages[:], positions=positions, tokens=turn.branch.tokens())
@@ -67,7 +67,8 @@ def view_in(form: Form, turn: Turn, body: Body) -> View:
     if form.has_tools:
         # This request's own rounds stay, or the model would call the same tools again.
         log.asides[turn.branch.tip.number] = list(stored_rounds(turn))
-    return Viewer(body.wire).view(log, turn.branch, log.plan(turn.branch))
+    plan = None if form is Form.OWN else log.plan(turn.branch)
+    return Viewer(body.wire).view(log, turn.branch, plan)
 
 
 def additions_for(

@@ -137,6 +137,8 @@ class Refusals:
 
 def first_form(turn: Turn, inbound: Inbound, learned: Learned) -> Form:
     """A model that cannot look anything up gets the whole history, if that fits."""
+    if not inbound.may_alter:
+        return Form.OWN
     form = Form.OWN if inbound.is_blind else Form(learned.value("needs a plainer view"))
     if form is Form.OWN and not _history_may_fit(turn):
         return Form.BARE_VIEW
@@ -156,7 +158,7 @@ def _history_may_fit(turn: Turn) -> bool:
 
 
 def choose_remedy(
-    diagnosis: Diagnosis, sent: Outgoing, inbound: Inbound, learned: Learned
+    diagnosis: Diagnosis, form: Form, sent: Outgoing, inbound: Inbound, learned: Learned
 ) -> Remedy:
     match diagnosis.kind:
         case "overflow":
@@ -173,6 +175,10 @@ def choose_remedy(
             evidence = "It refused the option to drop unbound reasoning."
             learned.suppose("refuses to unbind reasoning", "credential", evidence)
             return Remedy.DROP_REASONING  # the option was only sent because reasoning is bound
+        case "signature" if form is Form.OWN:
+            evidence = "It refused reasoning that it had signed for a view, and took none instead."
+            learned.suppose("refuses the client's reasoning", "session", evidence)
+            return Remedy.DROP_REASONING
         case "signature" if _may_unbind(sent, inbound, learned):
             evidence = "It refused signed reasoning after a rewrite."
             learned.suppose("binds reasoning to its prompt", "credential", evidence)

@@ -21,6 +21,7 @@ Topic = Literal[
     "refuses to report usage",
     "binds reasoning to its prompt",
     "refuses to unbind reasoning",
+    "refuses the client's reasoning",  # which it signed for a view, not for the client's history
     "refuses tools inside the conversation",
     "refuses cache marks",
     "refuses a user message after a tool's",

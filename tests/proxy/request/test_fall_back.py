@@ -78,9 +78,10 @@ async def test_a_distant_500_counts_once_the_clients_retry_meets_it(
 
 async def test_the_clients_own_request_is_whole_after_a_remedy_that_failed(start_proxy, upstream):
     unsigned = HttpError(400, "Invalid `signature` in `thinking` block")
+    upstream.rules.binding = False
     upstream.queue(Answer("Hi.", reasoning="A greeting."))
     proxy = await start_proxy(engines=["acp"])
-    agent = proxy.agent("messages")
+    agent = proxy.agent("messages", marks=False)
     await agent.say("Hello.")
 
     def strict(request):
@@ -92,6 +93,40 @@ async def test_the_clients_own_request_is_whole_after_a_remedy_that_failed(start
     await agent.say("Go on.")
     assert upstream.requests[-1].history == agent.history[:-1]
     assert [lesson.topic for lesson in proxy.server.lessons.in_force()] == ["needs a plainer view"]
+
+
+@pytest.mark.parametrize("engine", ["digest", "acp"])
+@pytest.mark.parametrize("cause", ["no engines", "no lookups", "a refusal"])
+async def test_reasoning_that_was_signed_for_a_view_does_not_end_the_session(
+    start_proxy, upstream, engine, cause
+):
+    upstream.thinks = True
+    agent = (await start_proxy(window=20_000, engines=[engine])).agent("messages")
+    await agent.work(16)
+    assert upstream.requests[-1].tools != TOOLS
+    agent.headers = {"X-Foldline-Window": "200000"}
+    if cause == "no engines":
+        agent.headers["X-Foldline-Engines"] = "none"
+    elif cause == "no lookups":
+        agent.extra = {"tool_choice": {"type": "none"}}
+    else:
+        upstream.script = refusing(lambda request: request.tools != TOOLS)
+    thought = (await agent.say("Go on.")).reasoning
+    refusals = len(upstream.rejections("signature"))
+    await agent.say("And again.")
+    last = upstream.requests[-1]
+    assert file_text(1, 4000) in last.text
+    assert [said.reasoning for said in last.messages if said.reasoning] == [thought]
+    assert len(upstream.rejections("signature")) == refusals
+
+
+async def test_with_no_engine_a_signature_that_the_client_broke_is_its_own(start_proxy, upstream):
+    upstream.thinks = True
+    agent = (await start_proxy()).agent("messages", headers={"X-Foldline-Engines": "none"})
+    await agent.say("Hello.")
+    agent.system = "Another prompt."
+    with pytest.raises(STATUS_ERRORS, match="signature"):
+        await agent.say("Go on.")
 
 
 async def test_a_view_that_an_overflow_forced_is_tried_without_our_tools(start_proxy, upstream):
