@@ -1,8 +1,11 @@
 """What tokens cost, and what a call used."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from msgspec import Struct
+
+SERVICES = ("flex", "priority", "fast", "ultrafast")  # slower or faster, at another price
 
 
 class Usage(Struct, frozen=True, gc=False):
@@ -16,6 +19,7 @@ class Usage(Struct, frozen=True, gc=False):
     written_short: int = 0  # of those written, said to be kept for five minutes
     dollars: float | None = None  # the cost, where the upstream states it
     last_prompt: int = 0  # where `input` is a sum over the server's own steps, the last one's
+    service: str = ""  # one of `SERVICES`, if the upstream says that it served the call so
 
     @property
     def plain(self) -> int:
@@ -42,6 +46,7 @@ class Usage(Struct, frozen=True, gc=False):
             written_short=self.written_short + other.written_short,
             dollars=dollars,
             last_prompt=other.prompt,
+            service=other.service or self.service,
         )
 
 
@@ -65,12 +70,15 @@ class Prices:
     short_write: float = 1.25  # these two bill the writes whose lifetime the upstream states
     long_write: float = 2.0
     tier: Tier | None = None
+    services: Mapping[str, float] = field(default_factory=dict)  # times all the usual prices
 
     def dollars_for(self, cost: float, usage: Usage) -> float | None:
         """The price of a million plain tokens. A cost that the upstream states wins."""
-        if usage.dollars is None or not cost:
-            return self.dollars_per_million
-        return usage.dollars / cost * 1e6
+        if usage.dollars is not None and cost:
+            return usage.dollars / cost * 1e6
+        if self.dollars_per_million is None:
+            return None
+        return self.dollars_per_million * self.services.get(usage.service, 1)
 
     def bill(self, usage: Usage) -> float:
         """What one call costs, in plain input tokens."""

@@ -119,6 +119,7 @@ def _like(recorded: Usage, prompt: int, cached: int) -> Usage:
         written_long=round(recorded.written_long * share),
         written_short=int(recorded.written_short * share),
         last_prompt=prompt,
+        service=recorded.service,
     )
 
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from urllib.parse import quote
 
 from yarl import URL
 
@@ -29,7 +30,7 @@ class Model:
 
     name: str
     base: str  # the upstream's URL, up to the endpoint
-    sources: list[ModelOptions]  # in order of trust
+    sources: list[ModelOptions]  # in order of trust, with the price list last
     since: float
     largest_prompt: int = 0  # that the upstream has accepted
     one_slot: bool = False
@@ -72,7 +73,7 @@ class Models:
         self._settings = settings
         self._clock = clock
         self._models: dict[tuple[str, str, str, bool], Model] = {}
-        listed_prices("")  # loads the price list now, rather than under the first request
+        listed_prices("", clock())  # loads the price list now, rather than under the first request
 
     def get(self, base: str, name: str, headers: Mapping[str, str], owner: str = "") -> Model:
         """An upstream may tell each credential something else, so each has a `Model` of its own."""
@@ -81,22 +82,25 @@ class Models:
         )
         key = (owner, base, name, long_context)
         now = self._clock()
+        listed = listed_prices(name or base.rpartition("/")[2], now)  # Azure names it in the path
         model = self._models.get(key)
         if model is None or now - model.since > LOOK_AGAIN_SECONDS:
             if len(self._models) >= MAX_MODELS:
                 del self._models[next(iter(self._models))]
-            model = Model(name, base, self._sources(base, name, long_context), now)
+            model = Model(name, base, [*self._configured(name, long_context), listed], now)
             self._models[key] = model
+        elif model.sources[-1] is not listed:
+            model.sources[-1] = listed
+            model.settle()
         return model
 
-    def _sources(self, base: str, name: str, long_context: bool) -> list[ModelOptions]:
+    def _configured(self, name: str, long_context: bool) -> list[ModelOptions]:
         sources = []
         for pattern, options in self._settings.models.items():
             if fnmatchcase(name.lower(), pattern.lower()):
                 sources.append(options)
         window = self._settings.window or (LONG_CONTEXT if long_context else None)
         sources.append(ModelOptions(window=window))
-        sources.append(listed_prices(name or base.rpartition("/")[2]))  # Azure names it in the path
         return sources
 
 
@@ -106,6 +110,9 @@ async def discover(model: Model, headers: Headers, upstream: Upstream) -> None:
     found = catalogue.listed(offered, model.name)
     if found == ModelOptions():
         found = catalogue.listed(offered, without_variant(model.name))
+    if found == ModelOptions() and catalogue.is_first_page(offered):
+        described = await upstream.look(f"{base}/models/{quote(model.name, safe='')}", headers)
+        found = catalogue.listed({"models": [described]}, model.name)
     if model.is_local:
         root = base.removesuffix("/v1")
         running, properties = await asyncio.gather(
@@ -143,4 +150,5 @@ def _prices(sources: list[ModelOptions]) -> Prices:
         short_write=ratio("cache_write", usual.short_write),
         long_write=ratio("long_write", usual.long_write),
         tier=priced.tier if isinstance(priced, Listed) else None,
+        services=priced.services if isinstance(priced, Listed) else {},
     )

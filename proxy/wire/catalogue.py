@@ -47,6 +47,11 @@ def listed(reply: object, model: str) -> ModelOptions:
     )
 
 
+def is_first_page(reply: object) -> bool:
+    """Whether more models follow. Google lists 50 at a time, and Anthropic 20."""
+    return bool(mapping(reply).get("nextPageToken") or mapping(reply).get("has_more"))
+
+
 def _smallest(sizes: list[object]) -> int | None:
     return min((size for size in map(number, sizes) if size >= MIN_WINDOW), default=None)
 

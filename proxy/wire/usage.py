@@ -8,7 +8,7 @@ import math
 
 from msgspec.structs import replace
 
-from foldline.engines.economics.prices import Usage
+from foldline.engines.economics.prices import SERVICES, Usage
 from foldline.proxy.wire.values import Json, mapping, number, objects
 
 WRITES = "cache_creation_input_tokens"
@@ -17,8 +17,11 @@ INPUT_COUNTS = ("input_tokens", WRITES, READS)
 OWN_STEPS = ("message", "fallback_message")  # not an advisor's or a compaction's
 
 
-def openai_usage(usage: Json, input_name: str, output_name: str) -> Usage | None:
-    """Chat Completions and Responses differ only in the names of the two counts."""
+def openai_usage(usage: Json, input_name: str, output_name: str, service: object) -> Usage | None:
+    """Chat Completions and Responses differ only in the names of the two counts.
+
+    `service` is the reply's `service_tier`, which stands outside its usage.
+    """
     total = number(usage.get(input_name))
     if not total:
         return None
@@ -39,6 +42,7 @@ def openai_usage(usage: Json, input_name: str, output_name: str) -> Usage | None
         written_short=min(_written_for("m", lifetimes), written),
         dollars=_stated_cost(usage),
         last_prompt=_last_prompt(usage),
+        service=known_service(service),
     )
 
 
@@ -49,8 +53,17 @@ def anthropic_usage(usage: Json) -> Usage | None:
     for step in objects(usage.get("iterations")):
         if step.get("type") == "compaction":  # billed, but left out of the top-level counts
             total += _anthropic_counts(step)
-    last_prompt = _last_prompt(usage)
-    return replace(total, dollars=_stated_cost(usage), last_prompt=last_prompt)
+    return replace(
+        total,
+        dollars=_stated_cost(usage),
+        last_prompt=_last_prompt(usage),
+        service=known_service(usage.get("speed")),
+    )
+
+
+def known_service(name: object) -> str:
+    """Empty for the standard service, whatever the upstream calls that."""
+    return str(name) if name in SERVICES else ""
 
 
 def _anthropic_counts(usage: Json) -> Usage:

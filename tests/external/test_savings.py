@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from functools import partial
 from typing import NamedTuple
 
@@ -43,7 +44,7 @@ def dollars(requests):
     total = 0
     for request in requests:
         if request.answer:
-            prices = listed_prices(request.model)
+            prices = listed_prices(request.model, time.time())
             plain = request.tokens - request.cached - request.written
             total += plain * prices.input + request.cached * prices.cache_read
             total += request.written * (prices.long_write or 0) + request.output * prices.output
@@ -101,7 +102,7 @@ def expected_limit(agent, request, options):
     (claude if isinstance(agent, PlainClaude) else codex).point(run)
     product = request.headers["user-agent"]
     setup = setup_of(product, request.model, request.headers, run.setups)
-    window = listed_prices(request.model).window
+    window = listed_prices(request.model, time.time()).window
     return client_limit(product, window, request.body.get("max_tokens", 0), setup)
 
 

@@ -39,6 +39,7 @@ class Draft:
     indexed: dict[str, Call] = field(default_factory=dict)  # the newest call at each index
     ending: list[tuple[Json | None, bytes]] = field(default_factory=list)  # None is `[DONE]`
     usage: Json | None = None
+    service: object = None
     finish: str = ""
     whole: Json | None = None  # the body, if the round was not streamed
 

@@ -53,6 +53,7 @@ class ChatReply(Joiner):
             self._head = {k: chunk[k] for k in ("id", "object", "created", "model") if k in chunk}
         if usage := chunk.get("usage"):
             draft.usage = mapping(usage)
+            draft.service = chunk.get("service_tier")
         choices = objects(chunk.get("choices"))
         if not choices or choices[0].get("index"):
             return self._beside(chunk, raw, bool(choices))
@@ -133,12 +134,14 @@ class ChatReply(Joiner):
         self.ended = True
         self._body = body
         draft.usage = whole.get("usage")
+        draft.service = whole.get("service_tier")
         draft.finish = string(choices[0].get("finish_reason"))
 
     def _close(self) -> Round:
         draft = self._draft
         self._draft = Draft()
-        usage = openai_usage(mapping(draft.usage), "prompt_tokens", "completion_tokens")
+        counts = mapping(draft.usage)
+        usage = openai_usage(counts, "prompt_tokens", "completion_tokens", draft.service)
         if self._failure or not (draft.finish or self.ended):
             return Round(usage=usage, failure=self._failure or self._interrupted())
         if draft.finish in ABORTED:

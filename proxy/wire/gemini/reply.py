@@ -25,6 +25,7 @@ from foldline.proxy.wire.gemini.contents import (
 from foldline.proxy.wire.joining import NEXT_TO_NO_OUTPUT, Joiner, openai_status
 from foldline.proxy.wire.protocol import Envelope, Failure, Round, Unreadable
 from foldline.proxy.wire.sse import Event
+from foldline.proxy.wire.usage import known_service
 from foldline.proxy.wire.values import (
     Json,
     dumps,
@@ -233,4 +234,5 @@ def _usage(counts: Json) -> Usage | None:
         output=number(counts.get("candidatesTokenCount"))
         + number(counts.get("thoughtsTokenCount")),
         last_prompt=prompt,
+        service=known_service(counts.get("serviceTier")),
     )

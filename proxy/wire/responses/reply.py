@@ -211,7 +211,9 @@ class ResponsesReply(Joiner):
     def _close(self) -> Round:
         draft = self._draft
         self._draft = _Draft()
-        usage = openai_usage(mapping(draft.response.get("usage")), "input_tokens", "output_tokens")
+        counts = mapping(draft.response.get("usage"))
+        service = draft.response.get("service_tier")
+        usage = openai_usage(counts, "input_tokens", "output_tokens", service)
         if self._failure or not (draft.ending or draft.whole):
             return Round(usage=usage, failure=self._failure or self._interrupted())
         # Clients keep the items of the `done` events, and some servers leave `output` empty.

@@ -60,7 +60,6 @@ async def test_a_short_session_saves_nothing_and_hidden_rounds_make_it_negative(
     ("model", "usage", "dollars"),
     [
         ("claude-sonnet-4-5", Usage(42_000, 2000, 500), 0.1281),
-        ("claude-sonnet-4-5", Usage(42_000, 2000, 500), 0.1281),
         ("claude-sonnet-4-5", Usage(42_000, 2000, 500, written=40_000), 0.1581),
         ("claude-sonnet-4-5", Usage(40_000, written=40_000, written_long=30_000), 0.2175),
         ("claude-sonnet-4-5", Usage(300_000, 250_000, 1000), 0.4725),

@@ -32,6 +32,11 @@ CASES = {
     "own-key": ("chat", CHAT | BYOK | {"is_byok": True}, Usage(1000, 0, 50, dollars=5.25)),
     "odd-cost": ("chat", CHAT | {"cost": {"total": 1}}, Usage(1000, 0, 50)),
     "anthropic": ("messages", CLAUDE | HOURS, Usage(1000, 600, 50, 300, 200, 100)),
+    "fast-mode": (
+        "messages",
+        CLAUDE | {"speed": "fast"},
+        Usage(1000, 600, 50, 300, service="fast"),
+    ),
     "no-cache": ("messages", {"input_tokens": 9, "output_tokens": 5}, Usage(9, 0, 5)),
     "responses": (
         "responses",
@@ -58,3 +63,18 @@ def test_a_sum_over_the_servers_steps_is_billed_but_is_not_the_prompts_size():
     ]
     usage = read("messages", CLAUDE | {"iterations": steps})
     assert (usage.input, usage.output, usage.prompt) == (1070, 57, 600)
+
+
+@pytest.mark.parametrize(("named", "service"), [("flex", "flex"), ("default", ""), ({}, "")])
+def test_the_service_that_a_reply_names_is_read(named, service):
+    chat = REPLIES["chat"] | {"usage": CHAT, "service_tier": named}
+    response = REPLIES["responses"] | {"usage": {"input_tokens": 9}, "service_tier": named}
+    gemini = {"candidates": [], "usageMetadata": {"promptTokenCount": 9, "serviceTier": named}}
+    replies = [
+        ("chat", dumps(chat)),
+        ("chat", [b"data: %b\n\n" % dumps(chat)]),
+        ("responses", dumps(response)),
+        ("gemini", dumps(gemini)),
+    ]
+    for protocol, said in replies:
+        assert play(new_reply(protocol), said)[1].usage.service == service
