@@ -69,11 +69,3 @@ class Direct:
         if not self.head_is_cached:
             fresh = prompt
         return Usage(prompt, prompt - fresh, output, written=fresh if self.pays_for_writes else 0)
-
-
-def previous_stop(branch: Branch) -> int:
-    """Where the history of the request before this one ended: at the start of the last reply."""
-    for position in range(len(branch) - 1, -1, -1):
-        if branch.messages[position].role == "assistant":
-            return branch.unit_start(position)
-    return 0

@@ -2,8 +2,8 @@
 
 from functools import partial
 
+from foldline.engines.core.branch import last_reply
 from foldline.engines.core.turn import Gauge, Turn
-from foldline.engines.economics.baseline import previous_stop
 from foldline.proxy.request.inbound import Inbound
 from foldline.proxy.request.meter import Sent
 from foldline.proxy.request.outgoing import Outgoing
@@ -34,7 +34,7 @@ def learn_from(
     if not outgoing.additions.marks:
         cache.cache_seen |= usage.cached + usage.written > 0
 
-    new_tokens = turn.branch.tokens(previous_stop(turn.branch))
+    new_tokens = turn.branch.tokens(last_reply(turn.branch.messages))
     cache.counts = cache.counts.after(outgoing.estimate, usage.prompt, new_tokens)
     if cache.counts.show_a_cut(outgoing.estimate, outgoing.messages):
         return _learn_cut(outgoing, cache, learned)

@@ -1,7 +1,6 @@
 """How much of a request repeats the one before it, and so could be read from a prompt cache."""
 
-from foldline.engines.core.branch import Branch
-from foldline.engines.economics.baseline import previous_stop
+from foldline.engines.core.branch import Branch, last_reply
 from foldline.proxy.request.inbound import Inbound
 from foldline.proxy.sessions.placement import Place
 from foldline.proxy.wire.caching.lifetimes import SHORT
@@ -13,7 +12,7 @@ def unchanged(inbound: Inbound, place: Place) -> int | None:
     branch = place.cache.branch
     earlier = place.earlier
     if earlier is None:
-        return previous_stop(branch) or None
+        return last_reply(branch.messages) or None
     if not _same_head(inbound.body.envelope, earlier.body.envelope):
         return None
     same = inbound.body.same if inbound.previous is earlier else 0
@@ -42,7 +41,7 @@ def marks_would_pay(inbound: Inbound, place: Place) -> bool:
     if not envelope.needs_marks or envelope.cache_seconds:
         return False
     branch = place.cache.branch
-    reply = previous_stop(branch)
+    reply = last_reply(branch.messages)
     same = unchanged(inbound, place)
     if not reply or same is None or same < reply:
         return False

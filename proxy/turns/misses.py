@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from zlib import crc32
 
-from foldline.engines.core.branch import Branch
+from foldline.engines.core.branch import Branch, last_reply
 from foldline.engines.core.log import Log
 from foldline.engines.core.records import Entry, Revision
 from foldline.engines.core.turn import Turn
-from foldline.engines.economics.baseline import previous_stop
 from foldline.engines.economics.prices import Usage
 from foldline.engines.economics.report import Report
 from foldline.proxy.sessions.placement import Place
@@ -49,7 +48,9 @@ async def previous_turn(session: Session, placed: Place) -> Previous | None:
     remembered = placed.earlier.memo.get(MEMO) if placed.earlier else None
     if isinstance(remembered, Previous):
         entry = placed.log.entries.get(remembered.report.entry)
-        if entry and entry.position + 1 >= previous_stop(branch):  # no other replica came between
+        if entry and entry.position + 1 >= last_reply(
+            branch.messages
+        ):  # no other replica came between
             return remembered
     if placed.side or session.failure or branch.entries[0].time >= placed.now:
         return None
