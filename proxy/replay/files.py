@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import json
+import re
 import zlib
 from contextlib import suppress
 from io import StringIO
@@ -33,6 +34,7 @@ WANTED = (
     "or a request's JSON with `messages`."
 )
 SHOWN_KEYS = 6
+JSON_OPENING = re.compile(r"\s*+(?:\[\s*+)?\{")  # a text log may open with a bracket too
 
 
 def read_recording(path: Path) -> Recording:
@@ -76,10 +78,10 @@ def _from_lines(path: Path, text: str, why_not_json: str) -> Recording:
     values: dict[int, Json] = {}
     for at, line in lines.items():
         with suppress(Unreadable):
-            if line.startswith("{"):
+            if line.lstrip().startswith("{"):
                 values[at] = mapping(loads(line))
     if len(values) * 2 < len(lines):
-        if text.lstrip()[0] in "{[":
+        if JSON_OPENING.match(text):
             raise BadRecording(f"is cut off or damaged, so it is {why_not_json}.")
         raise BadRecording(f"is text{_kind(path)}, not JSON. {WANTED}")
     recording = _from_values(list(values.values()), "JSON Lines")

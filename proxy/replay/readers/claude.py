@@ -1,7 +1,8 @@
 """Claude Code's session logs.
 
 A line holds one content block and names its parent. Each line of a reply repeats the reply's usage,
-and the last has its final count. The call that writes a summary is not recorded.
+and the last has its final count. The call that writes a summary is not recorded. A fork's log
+begins with copies of its parent's lines.
 """
 
 from collections.abc import Sequence
@@ -108,8 +109,16 @@ class _History:
                 self._messages[-1].value["content"] += _blocks_of(reminder)
 
     def _add(self, line: Json, role: str, content: list[Json]) -> Said:
-        self._messages.append(blocks.message(role, content, time_of(line)))
-        return self._messages[-1]
+        said = blocks.message(role, content, time_of(line))
+        said.inherited = _is_a_copy(line)
+        self._messages.append(said)
+        return said
+
+
+def _is_a_copy(line: Json) -> bool:
+    """A copy names the session that it came from, or the one that asked for its reply."""
+    session = line.get("sessionId")
+    return bool(line.get("forkedFrom")) or line.get("requestSessionId", session) != session
 
 
 def _blocks_of(message: Json) -> list[Json]:

@@ -2,8 +2,12 @@
 
 A `token_count` event follows each call. It is repeated, with the same running total, whenever the
 rate limits change.
+
+A fork's log either refers to its parent's, or begins with copies of its lines. The copies have new
+times, but their turns keep their ids, which sort by when they were made.
 """
 
+import re
 from collections.abc import Sequence
 
 from foldline.engines.economics.prices import Usage
@@ -12,6 +16,7 @@ from foldline.proxy.wire.values import Json, mapping, number, objects, string
 
 LOCAL_ITEMS = ("ghost_snapshot", "compaction", "compaction_summary")
 LOGGED_PERCENT = 95  # of its window, the part that Codex records as usable
+TIMED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7")  # a UUID of version 7
 OPENING = 4  # messages, among which the instructions may be
 
 
@@ -40,20 +45,22 @@ class _Rollout:
         self._messages = self.recording.messages
         self._model = ""
         self._own_from = 0  # the ordinal of the first line that a sub-agent did not inherit
+        self._fork_id = ""
+        self._is_copied_turn = False
         self._total: object = None
         self._uncounted: Said | None = None  # the model's newest item, until its usage comes
 
     def read(self, line: Json) -> None:
         payload = mapping(line.get("payload"))
-        inherited = number(line.get("ordinal")) < self._own_from
+        inherited = self._is_copied_turn or number(line.get("ordinal")) < self._own_from
         said = Said(payload, time_of(line), self._model, inherited=inherited)
         match line.get("type"), payload.get("type"):
             case "session_meta", _:
-                self.instructions = string(mapping(payload.get("base_instructions")).get("text"))
-                own_from = number(payload.get("subagent_history_start_ordinal"))
-                self._own_from = self._own_from or own_from
+                self._describe_session(payload)
             case "turn_context", _:
                 self._model = string(payload.get("model")) or self._model
+                turn_id = _timed(payload.get("turn_id"))
+                self._is_copied_turn = bool(turn_id) and turn_id < self._fork_id
             case "response_item", kind if kind not in LOCAL_ITEMS:
                 self._messages.append(said)
                 if _is_the_models(payload):
@@ -64,6 +71,15 @@ class _Rollout:
                 self._count(mapping(payload.get("info")), said)
             case "event_msg", "thread_rolled_back":
                 self._roll_back(number(payload.get("num_turns")))
+
+    def _describe_session(self, meta: Json) -> None:
+        """A log's own description comes first, and its ancestors' may follow."""
+        self.instructions = string(mapping(meta.get("base_instructions")).get("text"))
+        self._own_from = self._own_from or number(meta.get("subagent_history_start_ordinal"))
+        if meta.get("forked_from_id"):
+            self._fork_id = self._fork_id or _timed(meta.get("id"))
+        if meta.get("history_base"):
+            self.recording.notes.append("Its history begins in another log, and that part is kept.")
 
     def _count(self, info: Json, event: Said) -> None:
         window = number(info.get("model_context_window")) * 100 // LOGGED_PERCENT
@@ -102,6 +118,11 @@ class _Rollout:
                 prompts.append(at)
         if turns and prompts:
             self.recording.take_back(prompts[-turns:][0])
+
+
+def _timed(id: object) -> str:
+    """The id, if it sorts by time."""
+    return string(id) if TIMED_ID.match(string(id)) else ""
 
 
 def _is_the_models(item: Json) -> bool:

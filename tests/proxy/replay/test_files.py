@@ -135,6 +135,40 @@ def test_what_a_codex_sub_agent_inherits_is_history_but_no_turn(script_of):
     assert (len(script), texts(script)) == (1, ["parent", "parent", "own", "own"])
 
 
+@pytest.mark.parametrize(
+    "mark", [{"requestSessionId": "old"}, {"forkedFrom": {"sessionId": "old"}}]
+)
+def test_what_a_claude_fork_copies_is_history_but_is_not_billed_again(script_of, mark):
+    lines = [
+        user("1", None, "first"),
+        reply("2", "1", "A", "copied", input_tokens=100) | mark,
+        user("3", "2", "second"),
+        reply("4", "3", "B", "own", input_tokens=200) | {"requestSessionId": "new"},
+    ]
+    script = script_of([line | {"sessionId": "new"} for line in lines])
+    assert texts(script) == ["first", "copied", "second", "own"]
+    assert ([cue.usage for cue in cues(script)], script.side_calls()) == ([Usage(200)], [])
+
+
+def test_what_a_codex_fork_copies_is_history_but_is_not_billed_again(script_of):
+    def id_at(time):
+        return f"01a2e16a-{time:04x}-76c1-be12-91954bd69600"
+
+    def turn(time, text):
+        info = {"last_token_usage": {"input_tokens": time}}
+        return [
+            codex("turn_context", turn_id=id_at(time)),
+            *(spoken(role, text) for role in ("user", "assistant")),
+            codex("event_msg", type="token_count", info=info),
+        ]
+
+    fork = codex("session_meta", id=id_at(30), forked_from_id=id_at(10))
+    parent = codex("session_meta", id=id_at(10), forked_from_id=id_at(5))
+    script = script_of([fork, parent, *turn(20, "copied"), *turn(40, "own")])
+    assert texts(script) == ["copied", "copied", "own", "own"]
+    assert ([cue.usage for cue in cues(script)], script.side_calls()) == ([Usage(40)], [])
+
+
 @pytest.mark.parametrize("value", [{"messages": CHAT}, CHAT])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_json_with_messages_is_read_plain_or_gzipped(script_of, value, encoding):
@@ -163,6 +197,7 @@ def test_a_log_cut_anywhere_in_its_last_line_replays_up_to_there(script_of):
             b'{"name": "x", "version": 1}',
             "JSON of an unknown kind (its keys: name, version)",
         ),
+        ("a.log", b"[12:00] started\n[12:01] stopped\n", "not JSON. Give a session log"),
         ("a.jsonl", b'{"level": 1}\n{"level": 2}\n', "JSON Lines of an unknown kind"),
         ("a.json", b'{\n "messages": [\n {"role": "us', "is cut off or damaged"),
         ("a.json.gz", gzip.compress(b"{}", mtime=0)[:-6], "damaged gzip file"),
