@@ -48,9 +48,8 @@ async def previous_turn(session: Session, placed: Place) -> Previous | None:
     remembered = placed.earlier.memo.get(MEMO) if placed.earlier else None
     if isinstance(remembered, Previous):
         entry = placed.log.entries.get(remembered.report.entry)
-        if entry and entry.position + 1 >= last_reply(
-            branch.messages
-        ):  # no other replica came between
+        previous_end = last_reply(branch.messages)
+        if entry and entry.position + 1 >= previous_end:  # no other replica came between
             return remembered
     if placed.side or session.failure or branch.entries[0].time >= placed.now:
         return None

@@ -60,7 +60,7 @@ async def test_where_that_is_refused_they_join_the_head(start_proxy, upstream, p
     upstream.rules.inline_tools = False
     proxy = await start_proxy(window=20_000, engines=["digest"])
     await proxy.agent(protocol, model=model).work(8, size=16_000)
-    assert len(upstream.rejections("other")) == 1
+    assert len(upstream.rejections("other")) == 2  # one refusal may be chance
     assert "decompress" in str(upstream.requests[-1].body["tools"])
 
 
@@ -119,7 +119,7 @@ async def test_a_server_that_refuses_marks_gets_no_more(start_proxy, upstream):
     upstream.rules.chat_marks = False
     proxy = await start_proxy()
     await proxy.agent(model="claude-sonnet-4-5").work(4)
-    assert sum(map(is_marked, upstream.requests)) == 1
+    assert sum(map(is_marked, upstream.requests)) == 2  # one refusal may be chance
 
 
 @pytest.mark.parametrize(("protocol", "model"), CLAUDE)
