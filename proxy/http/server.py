@@ -1,6 +1,7 @@
 """Putting the parts together, listening, and stopping cleanly."""
 
 import asyncio
+import logging
 import os
 import time
 from collections.abc import AsyncIterator, Callable
@@ -8,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from foldline.proxy.admin.site import mount
 from foldline.proxy.config import ConfigError, Settings
@@ -26,6 +28,20 @@ from foldline.storage.opening import open_store
 from foldline.storage.retention import Retainer
 
 READ_BUFFER = 4 << 20
+
+
+def _without_request_bytes(record: logging.LogRecord) -> bool:
+    """aiohttp quotes the line that it could not parse, and that line may hold a key."""
+    error = record.exc_info[1] if record.exc_info else None
+    if isinstance(error, HttpProcessingError | web.RequestPayloadError):
+        record.msg = "400 A request was not valid HTTP (%s). Its sender was told why."
+        record.args = (type(error).__name__,)
+        record.exc_info = None
+    return True
+
+
+HTTP_LOG = logging.getLogger("foldline.http")
+HTTP_LOG.addFilter(_without_request_bytes)
 
 
 @asynccontextmanager
@@ -70,6 +86,7 @@ async def serving(
         app.router.add_route("*", "/{path:.*}", Relay(services).handle)
         runner = web.AppRunner(
             app,
+            logger=HTTP_LOG,
             access_log=None,
             handler_cancellation=True,
             shutdown_timeout=settings.limits.drain_seconds,

@@ -11,6 +11,7 @@ from foldline.proxy.http.routes import WIRES
 from foldline.proxy.request.inbound import Inbound
 from foldline.proxy.request.transport import Transport
 from foldline.proxy.services import Services, off_loop
+from foldline.proxy.sessions.live import session_label
 from foldline.proxy.sessions.session import Session
 from foldline.proxy.wire.protocol import Additions
 from foldline.storage.store import StoreError
@@ -65,6 +66,8 @@ class Host:
             return await off_loop(request.work)
         if isinstance(request, Ask):
             answer, report = await self.transport.ask(request, self.additions(), self.background)
+            if report.fault:
+                services.health.fault("role", report.fault)
             services.sessions.report(self.session, report)
             return answer
         try:
@@ -85,14 +88,15 @@ class Host:
         here, search = self.session.id, partial(self.services.store.search, request.query)
         if not (request.wide and self.session.log.named):
             return await search(request.limit, session=here, accept=request.accept)
-        return await search(
-            request.limit,
-            owner=self.inbound.owner,
-            accept=lambda hit: hit.session != here and request.accept(hit),
-        )
+
+        def accept(hit: Hit) -> bool:
+            is_named = hit.session.rpartition("-")[0] != session_label("")
+            return is_named and hit.session != here and request.accept(hit)
+
+        return await search(request.limit, owner=self.inbound.owner, accept=accept)
 
     async def _own(self, id: str | None) -> Session | None:
-        """The session, if it is this one or belongs to the caller's credential."""
+        """The session, if it is this one or another named one of the caller's credential."""
         if id in (None, self.session.id):
             return self.session
         if not self.session.log.named:
@@ -100,6 +104,8 @@ class Host:
         listing = await self.services.store.listing(id or "")
         if listing is None or listing.identity.owner != self.inbound.owner:
             return None
+        if not listing.identity.name:
+            return None  # it may hold several people's histories
         # A copy, because waiting for another live session's lock under ours could deadlock.
         other = Session(listing.identity, self.services.store)
         await other.sync()

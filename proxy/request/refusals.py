@@ -24,6 +24,7 @@ MAX_REMEDIES = 6
 MAX_RETRIES = 2
 LONGEST_PAUSE = 60  # seconds; a client that is asked to wait longer had better know
 UNSTATED_SHARE = 0.7  # of a refused prompt, when the error names no limit
+FURTHER_SHARE = 0.5  # once such a guess is refused too, so that a few tries reach any window
 UNDERCOUNT_MARGIN = 0.95
 # These say nothing against the body: a bad key, no credit, a slow upload, a rate limit.
 NOT_ABOUT_THE_BODY = (401, 402, 408, 429)
@@ -225,7 +226,8 @@ def _suppose_window(
 ) -> None:
     """`refused` is the size of this prompt, and `accepted` that of the branch's previous one."""
     if not diagnosis.window:
-        likely = max(int(refused * UNSTATED_SHARE), MIN_WINDOW)
+        share = FURTHER_SHARE if learned.supposed("likely window") else UNSTATED_SHARE
+        likely = max(int(refused * share), MIN_WINDOW)
         if likely < accepted < refused:
             likely = accepted
         evidence = f"It refused about {refused:,} tokens, named no limit, and took fewer."

@@ -211,7 +211,7 @@ def retry_after(headers: Mapping[str, str], now: float) -> float:
     """The seconds that a reply asks its caller to wait; 0 if it does not say."""
     value = headers.get("Retry-After", "")
     with suppress(ValueError):
-        return float(value)
-    with suppress(ValueError):
+        return max(0, float(value))  # in this order, "nan" gives 0
+    with suppress(ValueError, OverflowError):
         return parsedate_to_datetime(value).timestamp() - now
     return 0

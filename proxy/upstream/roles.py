@@ -77,12 +77,14 @@ class Roles:
         model = self._models.get(base, name, headers, inbound.owner) if name else inbound.model
         calls = self._running.setdefault(base, set()) if background else set()
         status, round, error = 200, Round(), ""
+        timed_out = False
         try:
             async with asyncio.timeout(ask.seconds) as deadline:
                 calls.add(deadline)
                 round = await self._call(url, headers, data, reply)
         except TimeoutError:
             status, error = 504, "timed out, or gave way to the agent"
+            timed_out = True
         except ProxyError as refused:
             status, error = refused.status, str(refused)
         finally:
@@ -94,6 +96,8 @@ class Roles:
             status = round.failure.status
             error = f"the call failed with status {status}"
         report = self._report(ask, inbound, model, status, round)
+        if error and not timed_out:
+            report.fault = f"The {ask.role} did not answer: {error}"
         text = "\n".join(filter(None, (message.prose for message in round.messages)))
         arguments = tuple(call.text for call in round.calls)
         return Answer(text, arguments, round.truncated, error, report.cost), report

@@ -324,7 +324,8 @@ async def test_an_overflow_that_nothing_reduces_is_returned_after_one_plain_try(
 
 async def test_other_sessions_need_the_operators_scope_and_the_same_credential(proxy, upstream):
     await proxy.restart(continuity={"search_sessions": True})
-    await read_file(proxy.agent(), upstream, "port.txt", "The staging port is 58231.")
+    earlier = proxy.agent(headers={"X-Session-Id": "earlier"})
+    await read_file(earlier, upstream, "port.txt", "The staging port is 58231.")
     await proxy.flush()
     agent = proxy.agent(headers={"X-Session-Id": "mine"})
     stranger = proxy.agent(headers={"X-Session-Id": "theirs"}, key="sk-someone-else")
@@ -336,6 +337,18 @@ async def test_other_sessions_need_the_operators_scope_and_the_same_credential(p
     assert "58231" in await use(agent, upstream, "context_search", query="staging", within=ref)
     assert "58231" not in await use(stranger, upstream, "context_search", **asked)
     assert "not one that you may" in await use(stranger, upstream, "context_read", contextRef=ref)
+
+
+async def test_no_other_session_reaches_an_unnamed_one(proxy, upstream):
+    await proxy.restart(continuity={"search_sessions": True})
+    unnamed = proxy.agent()
+    await read_file(unnamed, upstream, "port.txt", "The staging port is 58231.")
+    await proxy.flush()
+    agent = proxy.agent(headers={"X-Session-Id": "mine"})
+    found = await use(agent, upstream, "context_search", query="staging", scope="sessions")
+    assert "No match" in found and "incomplete" not in found
+    ref = f"{unnamed.heard.headers['X-Foldline-Session']}/m00003"
+    assert "not one that you may" in await use(agent, upstream, "context_read", contextRef=ref)
 
 
 async def gated(proxy, upstream, verdict, protocol="chat", gap=3600, handoff=HANDOFF, seconds=30):

@@ -11,6 +11,7 @@ from pathlib import Path
 import aiohttp
 import openai
 import pytest
+from yarl import URL
 
 from tests.support.agent import STATUS_ERRORS
 from tests.support.script import Answer, Call, Raw
@@ -163,3 +164,25 @@ async def test_no_credential_reaches_the_log_or_the_database(start_proxy, tmp_pa
     assert not any("SECRET" in line for line in lines)
     assert not any(b"SECRET" in data for data in files)
     assert "SECRET" not in await proxy.get("/metrics") + json.dumps(await proxy.get("/status"))
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        b"POST /v1/messages HTTP/1.1\r\nAuthorization: Bearer sk-hush\r",
+        b"POST /v1/messages HTTP/1.1\r\nAuthorization Bearer sk-hush",
+        b"POST /v1/messages HTTP/1.1\r\nX-Api-Key: sk-hush" + b"h" * 70_000,
+        b"POST /v1/messages?key=sk-hush\xff HTTP/1.1",
+    ],
+    ids=["carriage return", "no colon", "too long", "in the query"],
+)
+async def test_a_request_that_is_not_valid_http_is_not_quoted_in_the_log(
+    start_proxy, caplog, start
+):
+    url = URL((await start_proxy()).url)
+    reader, writer = await asyncio.open_connection(url.host, url.port)
+    writer.write(start + b"\r\nHost: localhost\r\n\r\n")
+    assert b" 400 " in await reader.readline()
+    writer.close()
+    assert "not valid HTTP" in caplog.text
+    assert "sk-hush" not in caplog.text

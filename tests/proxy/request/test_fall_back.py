@@ -195,6 +195,15 @@ async def test_a_hidden_round_waits_as_long_as_it_is_asked_to(start_proxy, upstr
     assert upstream.requests[2].arrived - upstream.requests[1].arrived >= 0.29
 
 
+@pytest.mark.parametrize("wait", ["nan", "-5", "soon", "Mon, 1 Jan 99999999999 00:00:00 GMT"])
+async def test_a_wait_that_makes_no_sense_is_ignored(start_proxy, upstream, wait):
+    upstream.queue(
+        Answer(calls=[Call("acp_status")]), HttpError(429, headers={"Retry-After": wait})
+    )
+    proxy = await start_proxy(engines=["acp"], limits={"retry_seconds": 0})
+    assert (await proxy.agent().say("Hello.")).text
+
+
 async def test_a_long_wait_in_a_hidden_round_is_the_clients_to_make(start_proxy, upstream):
     limited = HttpError(429, headers={"Retry-After": "600"})
     upstream.queue(Answer(calls=[Call("acp_status")]), limited)

@@ -10,7 +10,7 @@ import pytest
 
 from foldline.engines.digest.engine import Digest
 from foldline.engines.recall.engine import Recall
-from tests.support.script import Answer, Call
+from tests.support.script import Answer, Call, HttpError
 
 WINDOW = 20_000
 
@@ -169,3 +169,10 @@ async def test_a_request_near_the_window_is_stored_before_it_is_sent(proxy, upst
     upstream.queue(stored_entries)
     heard = await proxy.agent(system="").say("word " * 11_500)
     assert heard.text == "1 records"
+
+
+async def test_a_fold_whose_call_is_refused_is_a_fault_in_the_status(start_proxy, upstream):
+    upstream.script = lambda request: HttpError(403) if request.role else None
+    proxy = await start_proxy(fold={"trigger_tokens": 8000})
+    await proxy.agent(pause=proxy.settled).work(12)
+    assert (await proxy.get("/status"))["fault_counts"] == {"role": len(upstream.role_calls)}
