@@ -4,6 +4,7 @@ from http import HTTPStatus
 
 CLIENT_GONE = 499
 CLIENT_CHANGED = "client changed "
+CLIENT_WENT_BACK = "client went back "
 
 # By words that the reason holds. The first that fits is used.
 BYPASS_ADVICE = {
@@ -77,8 +78,9 @@ def passed_through(count: int, reason: str) -> str:
 
 def explain_miss(cause: str) -> str:
     if cause.startswith(CLIENT_CHANGED):
-        what = cause.removeprefix(CLIENT_CHANGED)
-        return f"The client changed {what}, and the provider's cache ends at the first change."
+        return f"The {cause}, and the provider's cache ends at the first change."
+    if cause.startswith(CLIENT_WENT_BACK):
+        return f"The {cause}, and the provider no longer had that earlier prompt cached."
     return MISSES.get(cause, cause)
 
 

@@ -11,11 +11,13 @@ from foldline.proxy.admin.figures import Figures
 if TYPE_CHECKING:  # `status --line` must not wait for these
     from foldline.engines.continuity.lineage import Generation
     from foldline.engines.fold.state import ClaimStatus
+    from foldline.proxy.admin.history.sighting import Sighting
     from foldline.proxy.admin.listing.rows import SessionRow
     from foldline.proxy.upstream.lessons import Lesson
 
 # What moves a terminal's cursor or reorders a line. Tabs and line ends are left.
 CONTROL = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
+LISTED_PLACES = 12
 
 
 class Money(NamedTuple):
@@ -34,13 +36,15 @@ def money(figures: Figures) -> Money:
         cost = figures.cost
         baseline = figures.baseline
         written = token_units
+        places = 0
     else:
         cost = figures.cost_dollars
         baseline = figures.baseline_dollars
         written = dollars
+        places = 4
         if figures.unpriced:
             caveat = f"{figures.unpriced:,} calls with no known price left out"
-    saved = baseline - cost
+    saved = round(baseline - cost, places)  # or a loss too small to show would be a red zero
     share = f"{saved / baseline:z.0%}" if baseline else "–"
     return Money(written(saved), share, written(cost), written(baseline), saved < 0, caveat)
 
@@ -94,12 +98,34 @@ def happenings(report: Report) -> list[tuple[str, str]]:
     return found
 
 
+def verdict(sighting: "Sighting") -> list[str]:
+    """Sentences, of which the first is the answer."""
+    if sighting.in_view:
+        return ["In view.", f"The model got these words in {_some(sighting.seen_in)}."]
+    found = []
+    if sighting.unseen_in:
+        refs = _some(sighting.unseen_in)
+        found.append(f"The client sent them in {refs}, which foldline left out or shortened.")
+    if sighting.dropped_in:
+        found.append(
+            f"They were once in {_some(sighting.dropped_in)}, which the client itself had cleared, "
+            "compacted away or left on another branch."
+        )
+    nowhere = "A search for them as whole words finds no earlier message either."
+    return ["Not in view.", *(found or [nowhere])]
+
+
+def _some(names: list[str]) -> str:
+    listed = ", ".join(names[:LISTED_PLACES])
+    return f"{listed} and others" if len(names) > LISTED_PLACES else listed
+
+
 def troubles(row: "SessionRow") -> list[str]:
     """What keeps a session from working, or from saving anything."""
     found = [reasons.passed_through(count, reason) for reason, count in row.bypasses.items()]
     if row.errors:
         requests = row.turns + row.side_requests
-        failed = f"{row.errors:,} of {counted(requests, 'request')} failed."
+        failed = f"{counted(row.errors, 'request')} of {requests:,} failed."
         if reasons.is_error(row.status):
             failed += f" The latest got {reasons.explain_status(row.status)}"
         found.insert(0, failed)

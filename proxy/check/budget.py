@@ -5,6 +5,7 @@ cache, and its reply as long as the request allows.
 """
 
 from dataclasses import dataclass
+from math import ceil
 
 from foldline.engines.economics.prices import Prices, Usage
 from foldline.proxy.config import ConfigError
@@ -31,8 +32,7 @@ class Budget:
                     "prices under `models` in a --config file, or leave --max-cost out."
                 )
             return cls(prices, None)
-        most = _worst(prices, MOST_INPUT, MOST_OUTPUT)
-        return cls(prices, min(most, USUAL_LIMIT if max_cost is None else max_cost))
+        return cls(prices, min(_enough(prices), USUAL_LIMIT if max_cost is None else max_cost))
 
     def objection(self, prompt: int, reply: int) -> str:
         """Why a call of at most these sizes may not be made; empty if it may."""
@@ -43,8 +43,14 @@ class Budget:
             )
         needed = self.dollars + _worst(self.prices, prompt, reply)
         if self.limit is not None and needed > self.limit:
-            return f"The next call could bring the cost to ${needed:.4f}. Raise --max-cost."
+            return f"The next call could bring the cost to ${needed:.4f}. {self._advice(needed)}"
         return ""
+
+    def _advice(self, needed: float) -> str:
+        enough = _enough(self.prices)
+        if needed > enough:
+            return "The upstream charges more than its prices on record. Set them under `models`."
+        return f"Raise --max-cost. At {enough:.2f}, it never stops a check of this model."
 
     def spend(self, usage: Usage) -> None:
         self.input += usage.input
@@ -58,6 +64,11 @@ class Budget:
 def in_dollars(prices: Prices, plain_tokens: float) -> float:
     """0 where the price is unknown."""
     return plain_tokens * (prices.dollars_per_million or 0) / 1e6
+
+
+def _enough(prices: Prices) -> float:
+    """What the limits on tokens can cost, in dollars and whole cents."""
+    return ceil(100 * _worst(prices, MOST_INPUT, MOST_OUTPUT)) / 100
 
 
 def _worst(prices: Prices, prompt: int, reply: int) -> float:

@@ -17,9 +17,11 @@ from foldline.engines.economics.prices import Prices, Usage
 from foldline.proxy.admin.wording import dollars
 from foldline.proxy.check.budget import in_dollars
 from foldline.proxy.check.playing import Transcript
+from foldline.proxy.check.script import LEAST_WINDOW
 from foldline.proxy.check.tap import NO_ANSWER, PREAMBLE_TOKENS, Call
 from foldline.proxy.check.target import Target
 from foldline.proxy.request.refusals import NOT_ABOUT_THE_BODY
+from foldline.proxy.wire.diagnosis import diagnose
 from foldline.proxy.wire.protocol import Failure, Unreadable
 from foldline.proxy.wire.values import loads, mapping, string
 
@@ -38,6 +40,11 @@ NO_CACHE = (
     "`cache_seconds: 0` for this model under `models`."
 )
 NO_TOOLS = "Use a model that calls tools, and a server that passes them on (llama.cpp: --jinja)."
+BASE_URL = "--upstream is the base URL that an agent uses, which often ends in /v1"
+SMALL_WINDOW = (
+    f"Give the model's window as --window. If it is under {LEAST_WINDOW:,} tokens, start the "
+    "server with a larger one (llama.cpp: -c; Ollama: OLLAMA_CONTEXT_LENGTH)."
+)
 
 
 class Verdict(Struct, frozen=True):
@@ -133,12 +140,17 @@ class _Judge:
             return "Check --upstream, and that the server is running."
         if 300 <= failure.status < 400:
             return "The key is never sent on to another address. Give the final one as --upstream."
-        if not _answered(self._transcript.calls()):
-            return (
-                "Check the key, --model and --protocol, and that --upstream is the base URL that "
-                "an agent uses, which often ends in /v1. The model must take tools."
-            )
-        return f"Run the check again. If it ends in the same way: {REPORT_IT}"
+        if diagnose(failure).kind == "overflow":
+            return SMALL_WINDOW
+        if _answered(self._transcript.calls()):
+            return f"Run the check again. If it ends in the same way: {REPORT_IT}"
+        if failure.status in (200, 405):  # a web page, or a path that takes no request
+            return f"Check --protocol, and that {BASE_URL}."
+        if failure.status == 404:
+            return f"Check the spelling of --model, then --protocol, and that {BASE_URL}."
+        if failure.status >= 500:
+            return f"The server failed, so see its log or try again later. {NO_TOOLS}"
+        return f"Check the key, --model and --protocol, and that {BASE_URL}. {NO_TOOLS}"
 
     def view(self) -> Verdict:
         refusals = self._refusals(self._after)

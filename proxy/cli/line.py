@@ -47,6 +47,12 @@ def _line(wanted: str) -> Script[str]:
     [latest] = newest
     if is_error(latest.status):
         return f"foldline: the upstream answered {latest.status}"
+    if not latest.view_tokens:  # it was interrupted, so nobody counted its tokens
+        recent = yield from sessions.reports(id, CANDIDATES, notable=False, spread=False)
+        answered = [report for report in recent if report.kind == "turn" and report.view_tokens]
+        if not answered:
+            return "foldline: the latest turn was interrupted"
+        latest = answered[-1]
     sums = money(Figures.of(listing.totals))
     parts = [
         f"foldline: view {short(latest.view_tokens)}",
@@ -64,7 +70,7 @@ def _find(wanted: str) -> Script[Listing | None]:
     if wanted and not named:
         named = yield from sessions.listings(1, 0, wanted)
     live = [listing for listing in listings if not listing.identity.replay]
-    return next(iter(named if wanted else live or listings), None)
+    return next(iter(named if wanted else live), None)
 
 
 def _last_rewrite(listing: Listing) -> Script[str]:

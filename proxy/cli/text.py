@@ -3,13 +3,14 @@
 import sys
 from collections.abc import Sequence
 
+from foldline.proxy.admin.history.items import Item
 from foldline.proxy.admin.history.sent import Sent
-from foldline.proxy.admin.history.turns import Sighting, TurnShown
+from foldline.proxy.admin.history.turns import TurnShown
 from foldline.proxy.admin.log.changes import Changed
 from foldline.proxy.admin.log.export import export
 from foldline.proxy.admin.log.originals import Original, Shown
 from foldline.proxy.admin.log.searching import Hits
-from foldline.proxy.admin.wording import counted, happenings, price, when
+from foldline.proxy.admin.wording import counted, happenings, price, verdict, when
 from foldline.proxy.cli.printing import heading, say, table
 from foldline.proxy.services import Services
 
@@ -42,7 +43,7 @@ def _print_originals(page: Sequence[Original], count: int) -> None:
 
 def print_turn(turn: TurnShown) -> None:
     if turn.search:
-        return _print_sighting(turn.search)
+        return say(" ".join(verdict(turn.search)))
     report = turn.figures
     say(
         f"Turn {report.turn:,} of {turn.turn_count:,}  {when(report.time)}  {turn.session}",
@@ -66,23 +67,25 @@ def print_turn(turn: TurnShown) -> None:
         say(f"Tools: {', '.join(turn.tools)}")
     for item in (*turn.system, *turn.view):
         heading("  ".join(filter(None, (item.ref, item.kind, item.sent))))
-        say(item.text)
+        _print_item(item)
     for item in turn.reply:
         heading(f"{item.ref}  the reply")
-        say(item.text)
-    heading(f"The model did not see {counted(turn.unseen_count, 'message')} that the client sent")
+        _print_item(item)
     if turn.unseen_count:
+        heading(f"The model did not get {counted(turn.unseen_count, 'message')} whole")
         _print_originals(turn.unseen, turn.unseen_count)
+    else:
+        heading("The model got every message that the client sent")
     if turn.request is not None:
         say("\nFor the request's exact bytes, add --raw.", dim=True)
     return None
 
 
-def _print_sighting(sighting: Sighting) -> None:
-    say(f"In view, in {', '.join(sighting.seen_in)}." if sighting.in_view else "Not in view.")
-    if sighting.unseen_in:
-        refs = ", ".join(sighting.unseen_in)
-        say(f"The client sent these words in {refs}, which the model did not get whole.")
+def _print_item(item: Item) -> None:
+    if item.reasoning:
+        say(f"[reasoning] {item.reasoning}", dim=True)
+    if item.text:
+        say(item.text)
 
 
 def print_request(sent: Sent) -> None:

@@ -129,8 +129,10 @@ class CacheWatch:
                 return cause
         branch = self.turn.branch
         changed = min(_changed_positions(self.turn.log, branch, before.entry), default=None)
+        if changed == len(branch):
+            return f"client went back to message {branch.ref(-1)}"
         if changed is not None and (report.bypass or not self.turn.view.cover(changed)):
-            return f"client changed message {branch.ref(min(changed, len(branch) - 1))}"
+            return f"client changed message {branch.ref(changed)}"
         if report.rewrite or (before.start and report.start != before.start):
             return "rewrite"
         return "provider" if before.start else "unknown"

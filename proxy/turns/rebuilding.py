@@ -63,11 +63,13 @@ class Rebuilder:
         if isinstance(frame, Written):
             additions = msgpack.decode(self._bytes(frame.additions), type=Additions)
             body = Splicer(self._wire).splice(self._envelope(frame), additions, messages)
+            envelope = self._envelope_of(body)
         else:
             body = self._forwarded(frame, lines)
+            envelope = self._with_held(self._envelope_of(body), frame)
         return Rebuilt(
             body=body,
-            envelope=self._envelope_of(body),
+            envelope=envelope,
             messages=messages,
             positions=[line.position for line in lines],
             exact=crc32(body) == round.checksum,
@@ -81,6 +83,14 @@ class Rebuilder:
             return split(self._wire, Chunks([body]), None, 0, len(body)).envelope
         except Unreadable:  # as when the server holds all of the history
             return self._wire.envelope({}, [])
+
+    def _with_held(self, envelope: Envelope, frame: Forwarded) -> Envelope:
+        """The model also reads the system prompt and tools that the client left to the server."""
+        held = {name: self._bytes(piece) for name, piece in frame.held.items()}
+        return self._wire.envelope({**held, **envelope.fields}, self._leading(frame))
+
+    def _leading(self, frame: Frame) -> list[Message]:
+        return [self._wire.describe(self._bytes(piece)) for piece in frame.leading]
 
     async def _lines(self, round: RoundRecipe) -> list[Line]:
         pages = [round.history]
@@ -98,8 +108,7 @@ class Rebuilder:
 
     def _envelope(self, frame: Written) -> Envelope:
         fields = {name: self._bytes(piece) for name, piece in frame.fields.items()}
-        leading = [self._wire.describe(self._bytes(piece)) for piece in frame.leading]
-        envelope = self._wire.envelope(fields, leading)
+        envelope = self._wire.envelope(fields, self._leading(frame))
         return replace(envelope, model=frame.model, cache_seconds=frame.cache_seconds)
 
     def _forwarded(self, frame: Forwarded, lines: Sequence[Line]) -> bytes:
@@ -125,4 +134,4 @@ class Rebuilder:
 def _pieces(frame: Frame) -> list[Piece]:
     if isinstance(frame, Written):
         return [*frame.fields.values(), *frame.leading, frame.additions]
-    return [frame.opening, *frame.leading, frame.closing]
+    return [frame.opening, *frame.leading, frame.closing, *frame.held.values()]

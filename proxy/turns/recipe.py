@@ -65,6 +65,7 @@ class Forwarded(Struct, frozen=True, tag="forwarded"):
     closing: Piece
     spells_history: bool  # False if the opening and closing are the whole body
     masked: bool
+    held: dict[str, Piece] = {}  # fields that the server supplied, such as a thread's tools
 
 
 Frame = Written | Forwarded

@@ -148,7 +148,8 @@ class Recorder:
             opening, gaps, closing = self._spelling(outgoing.body)
             source: tuple[object, ...] = (envelope, opening, gaps, closing)
         else:
-            source = (envelope, outgoing.additions)
+            # Equal envelopes may have their fields in another order, which the body keeps.
+            source = (envelope, list(envelope.fields), outgoing.additions)
         if source == self._last.source:
             self._parts = self._last.parts
             return source, self._last.frame
@@ -159,7 +160,8 @@ class Recorder:
         if outgoing.is_own:
             first = self._part("opening", opening, mask=True)
             last = self._part("closing", closing, mask=True)
-            frame = Forwarded(first, leading, gaps, last, bool(closing), self._masked())
+            held = self._held_fields()
+            frame = Forwarded(first, leading, gaps, last, bool(closing), self._masked(), held)
         else:
             fields = {name: self._field(name, raw) for name, raw in envelope.fields.items()}
             additions = self._part("additions", msgpack.encode(outgoing.additions))
@@ -175,6 +177,14 @@ class Recorder:
         gaps = spelling.pieces[2::2]
         uniform = gaps and gaps.count(gaps[0]) == len(gaps)
         return spelling.pieces[0], gaps[:1] if uniform else gaps, spelling.closing
+
+    def _held_fields(self) -> dict[str, Piece]:
+        holding = self._body.wire.holding
+        if not (holding and self._body.unspelled):
+            return {}
+        fields = self._body.envelope.fields
+        names = [name for name in holding.inherited if name in fields]
+        return {name: self._field(name, fields[name]) for name in names}
 
     def _field(self, name: str, raw: bytes) -> Piece:
         is_credential = CREDENTIAL.search(b'"%b":%b' % (name.encode(errors="replace"), raw[:2]))

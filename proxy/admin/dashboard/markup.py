@@ -21,6 +21,7 @@ SPELLINGS = (
     "short",
     "size",
     "troubles",
+    "verdict",
     "when",
 )
 

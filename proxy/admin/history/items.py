@@ -11,6 +11,7 @@ from foldline.engines.core.records import Block, Entry
 from foldline.engines.core.refs import Ref
 from foldline.engines.core.turn import Turn
 from foldline.engines.reduction.summary import excerpt
+from foldline.proxy.admin.log.matches import without_colour
 
 PREVIEW = 160
 
@@ -25,12 +26,25 @@ class Item(Struct, frozen=True):
     text: str
     sent: str = ""
     images: int = 0
+    reasoning: str = ""
 
 
 def item(ref: str, message: Message, sent: str = "") -> Item:
-    text = message.text
     images = sum(part.kind == "image" for part in message.parts)
-    return Item(ref, message.role, message.tokens, excerpt(text, PREVIEW), text, sent, images)
+    preview = preview_of(message)
+    reasoning = _reasoning(message)
+    return Item(ref, message.role, message.tokens, preview, message.text, sent, images, reasoning)
+
+
+def preview_of(message: Message) -> str:
+    """Its opening words. One that says nothing is named for what it holds."""
+    if message.text or not message.parts:
+        return excerpt(without_colour(message.text[: 20 * PREVIEW]), PREVIEW)
+    return excerpt(f"[{message.parts[0].kind}] {_reasoning(message)}", PREVIEW)
+
+
+def _reasoning(message: Message) -> str:
+    return "\n".join(part.text for part in message.parts if part.kind == "reasoning").strip()
 
 
 def items_of(

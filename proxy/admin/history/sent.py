@@ -16,6 +16,7 @@ from foldline.proxy.admin.log.stored import Stored, shown_positions
 from foldline.proxy.errors import ProxyError
 from foldline.proxy.turns.rebuilding import Incomplete, Rebuilder, Rebuilt
 from foldline.proxy.turns.recipe import RoundRecipe
+from foldline.proxy.wire.protocol import Reference
 
 FROM_THE_LOG = (
     "Its messages and system prompt are worked out from the log. Its tools, its other fields, "
@@ -147,12 +148,23 @@ async def _from_recipe(stored: Stored, report: Report, past: Past, round: int) -
         tip = next((entry.number for entry in entries.values() if entry.chain == recipe.tip), 0)
     sent = Sent(stored, report, past, _branch(stored, tip), rebuilt=rebuilt, round=round)
     sent.system = rebuilt.envelope.system
-    sent.messages = rebuilt.messages
+    sent.messages = await _as_read(sent, rebuilt)
     sent.positions = rebuilt.positions
     sent.rounds = recipe.rounds
     if not rebuilt.exact:
         sent.caveats.append(MASKED if rebuilt.masked else INEXACT)
     return sent
+
+
+async def _as_read(sent: Sent, rebuilt: Rebuilt) -> list[Message]:
+    """Where the body only refers to a message that the server holds, the model read the message."""
+    entries = {}
+    for index, position in enumerate(rebuilt.positions):
+        if isinstance(rebuilt.messages[index], Reference) and 0 <= position < len(sent.branch):
+            entries[index] = sent.branch.entries[position]
+    contents = [sent.past.version(entry).content for entry in entries.values()]
+    held = dict(zip(entries, await sent.stored.messages(contents), strict=True))
+    return [held.get(index, message) for index, message in enumerate(rebuilt.messages)]
 
 
 async def _fill_from_log(sent: Sent) -> None:

@@ -1,6 +1,6 @@
 """A turn, as the API, the dashboard and the command line all show it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain, islice
 
 from msgspec import Struct
@@ -11,14 +11,12 @@ from foldline.engines.economics.prices import Usage
 from foldline.proxy.admin.figures import PAGE, TurnFigures, turn_figures
 from foldline.proxy.admin.history.items import Item, item, view_items
 from foldline.proxy.admin.history.sent import Sent, sent_on
+from foldline.proxy.admin.history.sighting import Sighting, sighting
 from foldline.proxy.admin.history.timeline import Timeline, conversations, root_of, timeline_of
-from foldline.proxy.admin.log.matches import holds
 from foldline.proxy.admin.log.originals import Original, original_lines
 from foldline.proxy.admin.log.stored import Stored, opened
 from foldline.proxy.services import Services
 from foldline.proxy.turns.recipe import RoundRecipe
-
-SEARCHED_HITS = 50
 
 
 class RoundLine(Struct, frozen=True):
@@ -29,15 +27,6 @@ class RoundLine(Struct, frozen=True):
     cached_tokens: int
     output_tokens: int
     error: str
-
-
-class Sighting(Struct, frozen=True):
-    """Where some words were on a turn."""
-
-    query: str
-    in_view: bool
-    seen_in: list[str]  # refs, or words such as "system" for what has none
-    unseen_in: list[str]  # refs of the client's messages that held them and were left out
 
 
 class TurnShown(Struct, frozen=True):
@@ -113,7 +102,7 @@ async def turn_shown(
         reply=await _reply(sent),
         unseen_count=sum(map(len, unseen)),
         unseen=original_lines(entries, messages),
-        search=await _sighting(sent, view, unseen, query) if query.strip() else None,
+        search=await sighting(sent, view, unseen, query) if query.strip() else None,
     )
 
 
@@ -154,36 +143,6 @@ def _reply_entries(sent: Sent) -> Iterator[Entry]:
         entry = next(later, replies[-1])
         yield entry
         number = entry.number
-
-
-async def _sighting(
-    sent: Sent, view: Sequence[Item], unseen: Sequence[range], query: str
-) -> Sighting:
-    seen_in = ["system" for message in sent.system if holds(message.text, query)]
-    if sent.rebuilt:
-        tools = sent.rebuilt.envelope.fields.get("tools", b"").decode(errors="replace")
-        seen_in += ["tools"] if holds(tools, query) else []
-    for shown, message in zip(view, sent.messages, strict=True):
-        if holds("\n".join(part.text for part in message.parts), query) or holds(shown.text, query):
-            seen_in.append(shown.ref or shown.sent)
-
-    stored = sent.stored
-    log = stored.session.log
-
-    def was_left_out(ref: Ref) -> bool:
-        entry = log.entries.get(ref.number) if ref.kind == "m" else None
-        if entry is None or not sent.branch.holds(entry) or str(ref) in seen_in:
-            return False
-        return any(entry.position in span for span in unseen)
-
-    hits = await stored.services.store.search(
-        query, SEARCHED_HITS, session=stored.session.id, accept=lambda hit: was_left_out(hit.ref)
-    )
-    entries = [log.entries[hit.ref.number] for hit in sorted(hits, key=lambda hit: hit.ref)]
-    messages = await stored.messages([sent.past.version(entry).content for entry in entries])
-    pairs = zip(entries, messages, strict=True)
-    unseen_in = [str(Ref("m", entry.number)) for entry, said in pairs if holds(said.text, query)]
-    return Sighting(query, bool(seen_in), list(dict.fromkeys(seen_in)), unseen_in)
 
 
 async def current_view(

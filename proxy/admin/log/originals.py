@@ -9,9 +9,8 @@ from foldline.engines.core.log import Log
 from foldline.engines.core.message import Message, Part
 from foldline.engines.core.records import Block, Entry
 from foldline.engines.core.refs import Ref
-from foldline.engines.reduction.summary import excerpt
 from foldline.proxy.admin.figures import PAGE
-from foldline.proxy.admin.history.items import PREVIEW
+from foldline.proxy.admin.history.items import preview_of
 from foldline.proxy.admin.history.timeline import timeline_of
 from foldline.proxy.admin.log.blanks import blank_branch
 from foldline.proxy.admin.log.images import Image, images_in
@@ -73,7 +72,7 @@ async def original(services: Services, session: str, ref: str) -> Message:
 
 def original_lines(entries: Sequence[Entry], messages: Sequence[Message]) -> list[Original]:
     return [
-        Original(_name(entry.number), message.role, message.tokens, excerpt(message.text, PREVIEW))
+        Original(_name(entry.number), message.role, message.tokens, preview_of(message))
         for entry, message in zip(entries, messages, strict=True)
     ]
 

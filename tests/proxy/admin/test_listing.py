@@ -111,7 +111,7 @@ async def test_errors_and_requests_that_passed_through_are_explained(proxy, upst
     await proxy.agent(headers={"X-Foldline-Engines": "none"}).say("Untouched.")
     await proxy.restart()
     for text in (await proxy.get("/ui"), (await foldline(database, "status")).stdout):
-        assert "1 of 1 request failed. The latest got 401 Unauthorized." in text
+        assert "1 request of 1 failed. The latest got 401 Unauthorized." in text
         assert "1 request passed through untouched: no engine is on. Take `none` out" in text
     assert [event["status"] for event in (await proxy.get("/status/refused"))["events"]] == [401]
     assert "answered 401" in (await foldline(database, "status", "--line", "refused")).stdout

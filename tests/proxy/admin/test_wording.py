@@ -32,6 +32,11 @@ def test_a_loss_is_shown_with_its_sign_and_baseline():
     assert sums.caveat.startswith("4 calls with no known price")
 
 
+def test_a_loss_too_small_to_show_is_no_loss():
+    sums = money(Figures.of(Totals(cost_dollars=0.12001, baseline_dollars=0.12)))
+    assert (sums.saved, sums.share, sums.loss) == ("$0.00", "0%", False)
+
+
 def test_a_long_session_is_sampled_and_each_rewrite_stands_at_its_own_turn():
     turns = [Report("turn", 0, "m", history_tokens=n, view_tokens=100) for n in range(801)]
     drawn = chart(turns, [Event(601, Report("turn", 0, "m", rewrite="window"))])

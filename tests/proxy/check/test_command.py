@@ -1,5 +1,7 @@
 """What `foldline check` does with the user's money and key."""
 
+import re
+
 import pytest
 
 from foldline.proxy.check.target import target_of
@@ -42,15 +44,16 @@ async def test_max_cost_needs_a_price(upstream):
     assert (result.exit_code, upstream.requests) == (1, [])
 
 
-@pytest.mark.parametrize("limit", [0.01, 0.62])
+@pytest.mark.parametrize("limit", [0.01, 0.5])
 async def test_it_stops_at_max_cost(upstream, priced, limit):
     upstream.script = capable
     result = await checked(upstream.url, "--config", priced, "--max-cost", limit)
     spent = bill(upstream.received) * 10 / 1e6
     assert result.outcome["dollars"] == pytest.approx(spent)
     assert spent <= limit
-    assert "Raise --max-cost" in result.words("session")
     assert (result.exit_code, result.having("fail")) == (3, [])
+    enough = re.search(r"Raise --max-cost. At (\S+),", result.words("session"))[1]
+    assert (await checked(upstream.url, "--config", priced, "--max-cost", enough)).exit_code == 0
 
 
 async def test_a_model_that_writes_all_it_may_is_stopped_without_a_price(upstream):

@@ -7,7 +7,7 @@ from msgspec.structs import replace as changed
 
 from foldline.proxy.request.meter import Meter
 from tests.proxy.check.checking import capable, checked, is_asked_for_fact, is_rewritten
-from tests.support.script import Answer, Call, HttpError
+from tests.support.script import Answer, Call, HttpError, Raw
 
 
 @pytest.fixture
@@ -34,6 +34,21 @@ async def test_a_sound_upstream_passes(run, upstream):
     assert min(request.tokens for request in answered) > 4096  # or some providers cache nothing
     for request in answered:  # the stated cost relies on it
         assert b"max_" in request.raw or b"maxOutputTokens" in request.raw
+
+
+@only("chat")
+@pytest.mark.parametrize(
+    ("answer", "advice"),
+    [
+        (HttpError(404, "No such model"), "spelling of --model"),
+        (Raw(b"<html>Welcome</html>", content_type="text/html"), "Check --protocol, and that"),
+        (HttpError(400, "This model's maximum context length is 4096 tokens."), "as --window"),
+    ],
+)
+async def test_a_session_that_cannot_start_names_what_to_change(run, answer, advice):
+    result = await run(lambda request: answer)
+    assert result.having("fail") == ["session"]
+    assert advice in result.words("session")
 
 
 async def test_the_fall_back_does_not_hide_a_refused_view(run):

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from foldline.proxy.admin.wording import short
+from tests.support.script import Answer
 from tests.support.visiting import foldline, worked
 
 PROGRAM = Path(sys.executable).with_name("foldline")
@@ -23,6 +24,20 @@ async def test_the_line_gives_view_history_saving_and_last_rewrite(start_proxy, 
         (await foldline(database, "status", "--line", "long")).stdout,
     )
     assert "no requests yet" in (await foldline(database, "status", "--line", "other")).stdout
+
+
+async def test_an_interrupted_turn_leaves_the_line_as_it_was(start_proxy, upstream, database):
+    proxy = await start_proxy()
+    agent = await worked(proxy, 2)
+    before = (await foldline(database, "status", "--line")).stdout
+    upstream.queue(Answer("Late.", wait=asyncio.Event()))
+    waiting = asyncio.create_task(agent.say("More."))
+    while len(upstream.requests) < 4:
+        await asyncio.sleep(0.01)
+    waiting.cancel()
+    await upstream.requests[-1].abandoned.wait()
+    assert (await proxy.get("/status/task"))["status"] == 499
+    assert (await foldline(database, "status", "--line")).stdout == before
 
 
 async def test_it_takes_claude_code_s_session_and_loads_no_heavy_library(start_proxy, tmp_path):

@@ -1,33 +1,54 @@
 """Every turn's page and API equal what the upstream received, whatever happened in the session."""
 
+import copy
 import html
+import json
 import os
 import random
 import re
 from contextlib import suppress
+from typing import NamedTuple
 
 import pytest
 
 from tests.support.agent import ERRORS
-from tests.support.script import Answer, Call, HttpError
+from tests.support.holding import WAYS, holding_agent
+from tests.support.script import PROTOCOLS, Answer, Call, HttpError
 from tests.support.visiting import visit
 
 SESSION = {"X-Session-Id": "task"}
 STEPS = 12
-SEEDS = range(int(os.environ.get("WALKS", "1")))  # for each protocol
+SEEDS = range(int(os.environ.get("WALKS", "1")))  # for each kind of client
+CLIENTS = [*PROTOCOLS, *WAYS]  # the latter leave their history to the server
+SAID = re.compile(r"line 299 of file \d+|reply number \d+")
+OPENING = re.compile(r"line 0 of file [1-9]\d*")  # of a result that no fork has cleared
+
+
+class Turn(NamedTuple):
+    requests: list  # as the upstream received them
+    history: str  # the client's
+    reply: str | None  # None if the client got an error
 
 
 class Walk:
-    """A generated session. `turns` has, for each turn, the bodies that the upstream received."""
+    """A generated session."""
 
-    def __init__(self, proxy, upstream, protocol, seed):
+    def __init__(self, proxy, upstream, client, seed):
         self.proxy = proxy
         self.upstream = upstream
-        self.random = random.Random(f"{protocol} {seed}")
+        self.client = client
+        self.random = random.Random(f"{client} {seed}")
         self.turns = []
-        stream = self.random.random() < 0.5
-        self.agents = [proxy.agent(protocol, headers=dict(SESSION), stream=stream)]
-        self._taken = 0
+        self.agents = []
+        self.new_agent()
+
+    def new_agent(self, **options):
+        options |= {"headers": dict(SESSION), "stream": self.random.random() < 0.5}
+        if self.client in WAYS:
+            self.agents.append(holding_agent(self.proxy.agent, self.client, **options))
+        else:
+            self.agents.append(self.proxy.agent(self.client, **options))
+        return self.agents[-1]
 
     async def run(self):
         moves = [self.fork, self.sub_agent, self.revise, self.look_up, self.restart, self.fail]
@@ -41,46 +62,51 @@ class Walk:
             await move(self.random.choice([self.agents[0], self.random.choice(self.agents)]))
             self.upstream.steps.clear()
 
-    async def turn(self, request):
+    async def send(self, agent, headers=None):
+        history = json.dumps(agent.history)
+        earlier = len(self.upstream.requests)
+        reply = None
         try:
-            await request
+            reply = (await agent.send(headers)).text
         finally:
-            received = self.upstream.requests[self._taken :]
-            self._taken += len(received)
-            self.turns.append([each.raw for each in received])
+            self.turns.append(Turn(self.upstream.requests[earlier:], history, reply))
+
+    async def say(self, agent, text, headers=None):
+        agent.add_user(text)
+        await self.send(agent, headers)
 
     async def work(self, agent):
         number = len(self.turns)
         self.upstream.queue(Answer("Reading.", [Call("read", {"path": f"{number}.py"})]))
-        await self.turn(agent.say(f"Read file {number}: naïve 数据 <b>"))
+        await self.say(agent, f"Read file {number}: naïve 数据 <b>")
         lines = (f"line {n} of file {number}" for n in range(self.random.randrange(300, 900)))
-        await self.turn(agent.answer("\n".join(lines)))
+        agent.add_results("\n".join(lines))
+        await self.send(agent)
 
     async def fork(self, agent):
-        twin = self.proxy.agent(agent.protocol, headers=dict(SESSION), system=agent.system)
-        twin.history = agent.fork().history
-        await self.turn(agent.say("This way."))
-        await self.turn(twin.say("That way."))
-        self.agents.append(twin)
+        twin = self.new_agent(system=agent.system)
+        twin.history = copy.deepcopy(agent.history)
+        if self.client in WAYS:
+            twin.replies = agent.replies[:]
+        await self.say(agent, "This way.")
+        await self.say(twin, "That way.")
 
     async def sub_agent(self, agent):
-        helper = self.proxy.agent(agent.protocol, headers=dict(SESSION), tools=("read",))
-        helper.system = "You are a sub-agent."
-        self.agents.append(helper)
-        await self.work(helper)
+        await self.work(self.new_agent(system="You are a sub-agent.", tools=("read",)))
 
     async def revise(self, agent):
+        agent.history = copy.deepcopy(agent.history)  # what an id stands for stays as it was
         clear_first_result(agent.history)
-        await self.turn(agent.say("I have cleared a result."))
+        await self.say(agent, "I have cleared a result.")
 
     async def regenerate(self, agent):
-        await self.turn(agent.say("Say something."))
+        await self.say(agent, "Say something.")
         del agent.history[-len(agent.heard.messages) :]
-        await self.turn(agent.send())
+        await self.send(agent)
 
     async def look_up(self, agent):
         self.upstream.queue(Answer(calls=[Call("search_context", {"query": "file"})]), "Found.")
-        await self.turn(agent.say("What was in the first file?"))
+        await self.say(agent, "What was in the first file?")
 
     async def restart(self, agent):
         await self.proxy.restart()
@@ -88,24 +114,23 @@ class Walk:
     async def fail(self, agent):
         self.upstream.queue(*[HttpError(401)] * 3)
         with suppress(*ERRORS):
-            await self.turn(agent.say("This one fails."))
+            await self.say(agent, "This one fails.")
         self.upstream.steps.clear()
-        await self.turn(agent.send())
+        await self.send(agent)
 
     async def refused_view(self, agent):
         self.upstream.queue(HttpError(400, "Something unheard of."))
         try:
-            await self.turn(agent.say("This view is refused."))
+            await self.say(agent, "This view is refused.")
         except ERRORS:
-            await self.turn(agent.send())
+            await self.send(agent)
 
     async def without_engines(self, agent):
-        agent.add_user("Without engines.")
-        await self.turn(agent.send({"X-Foldline-Engines": "none"}))
+        await self.say(agent, "Without engines.", {"X-Foldline-Engines": "none"})
 
     async def new_prompt(self, agent):
         agent.system += f" Today is day {len(self.turns)}. " + "Take care. " * 30
-        await self.turn(agent.say("Under a new system prompt."))
+        await self.say(agent, "Under a new system prompt.")
 
 
 def clear_first_result(value):
@@ -121,11 +146,12 @@ def clear_first_result(value):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-async def test_every_turn_is_shown_as_the_upstream_got_it(start_proxy, upstream, protocol, seed):
+@pytest.mark.parametrize("client", CLIENTS)
+async def test_every_turn_is_shown_as_the_upstream_got_it(start_proxy, upstream, client, seed):
     upstream.thinks = seed % 2 == 0
     upstream.rules.binding = False  # or it would refuse the client's own request after a rewrite
-    proxy = await start_proxy(window=16_000, engines=["digest", "acp"])
-    walk = Walk(proxy, upstream, protocol, seed)
+    proxy = await start_proxy(window=16_000, engines=["digest", "acp"], limits={"retry_seconds": 0})
+    walk = Walk(proxy, upstream, client, seed)
     await walk.run()
     await proxy.restart()
 
@@ -133,25 +159,40 @@ async def test_every_turn_is_shown_as_the_upstream_got_it(start_proxy, upstream,
     assert listed["turn_count"] == len(walk.turns)
     assert any(turn.get("rewrite") for turn in listed["turns"])
     assert any(turn.get("rounds", 1) > 1 for turn in listed["turns"])
-    for number, bodies in enumerate(walk.turns, 1):
-        for round, body in enumerate(bodies, 1):
+    for number, turn in enumerate(walk.turns, 1):
+        for round, request in enumerate(turn.requests, 1):
             path = f"/sessions/task/turns/{number}?round={round}"
-            shown = await proxy.get(f"/admin{path}")
-            assert (shown["request"].encode(), len(shown["rounds"])) == (body, len(bodies))
+            shown = await proxy.get(f"/admin{path}&limit=1000")
+            assert shown["request"].encode() == request.raw
             assert shown["exact"] and not shown["caveats"]
             page = (await visit(proxy, f"/ui{path}")).text
             on_page = re.search(r'<pre id="request">(.*?)</pre>', page, re.DOTALL)[1]
-            assert html.unescape(on_page).encode() == body
-        assert_items_are_what_the_model_read(shown, upstream, bodies[-1])
+            assert html.unescape(on_page).encode() == request.raw
+            assert_view_is_what_the_model_read(shown, request)
+        assert_figures_and_reply_are_the_turn_s_own(shown, turn)
+        assert_the_rest_is_listed_as_unseen(shown, turn)
 
 
-def assert_items_are_what_the_model_read(shown, upstream, body):
-    """The list of messages holds each result that was sent, and no other."""
-    request = next(request for request in upstream.requests if request.raw == body)
-    sent = re.findall(r"line 299 of file \d+", request.text)
-    listed = re.findall(r"line 299 of file \d+", "\n".join(item["text"] for item in shown["view"]))
-    assert listed == sent
-    assert all(item["text"] in request.system for item in shown["system"] if request.system)
+def assert_view_is_what_the_model_read(shown, request):
+    """The list of messages holds each result and reply that was sent, and no other."""
+    listed = "\n".join(item["text"] for item in shown["view"])
+    assert SAID.findall(listed) == SAID.findall(request.text)
+    assert "\n".join(item["text"] for item in shown["system"]).split() == request.system.split()
     assert shown["tools"] == sorted(request.tools)
-    whole = {item["ref"] for item in shown["view"] if item["sent"] in ("", "client's edit")}
-    assert not whole & {message["ref"] for message in shown["unseen"]}
+
+
+def assert_figures_and_reply_are_the_turn_s_own(shown, turn):
+    used = [(each.tokens, each.cached) if each.answer else (0, 0) for each in turn.requests]
+    assert [(round["input_tokens"], round["cached_tokens"]) for round in shown["rounds"]] == used
+    assert ("status" in shown["figures"]) == (turn.reply is None)
+    reply = "".join(item["text"] for item in shown["reply"])
+    assert reply.startswith(turn.reply) if turn.reply else not reply
+
+
+def assert_the_rest_is_listed_as_unseen(shown, turn):
+    """Each result in the client's history is on one side or the other, and none is on both."""
+    whole = [item for item in shown["view"] if item["sent"] in ("", "client's edit")]
+    assert not {item["ref"] for item in whole} & {message["ref"] for message in shown["unseen"]}
+    openings = (OPENING.match(line["preview"]) for line in (*whole, *shown["unseen"]))
+    listed = [opening[0] for opening in openings if opening]
+    assert sorted(listed) == sorted(OPENING.findall(turn.history))

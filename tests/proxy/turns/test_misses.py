@@ -35,3 +35,7 @@ async def test_each_miss_has_its_cause_and_cost(start_proxy, upstream, upset):
     status = await proxy.get("/status/task?events=2&offset=1")
     assert [event["miss"][:14] for event in status["events"]] == ["client changed"] * 2
     assert (status["misses"], status["event_count"]) == (4, 4)
+    del agent.history[11:]
+    upstream.expire_cache()
+    await agent.send()
+    assert (await proxy.get("/status/task"))["latest"]["miss"].startswith("client went back to")

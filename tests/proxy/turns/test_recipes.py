@@ -102,6 +102,33 @@ async def test_words_are_in_view_on_one_turn_and_not_on_a_later_one(proxy, upstr
     assert sorted(listed) == [f"m{number:05d}" for number in range(1, 62)]
 
 
+async def test_words_that_the_client_itself_dropped_are_told_from_those_left_out(proxy):
+    agent = await worked(proxy, 2)
+    agent.history[2]["content"] = "[cleared]"
+    await agent.say("Go on.")
+    agent.history = []
+    await agent.say("This is my summary of the work so far.")
+    for turn, words, dropped in (
+        (1, "f1_77", []),  # they were yet to come
+        (3, "f1_77", []),
+        (4, "f1_77", ["m00003"]),
+        (4, "f2_77", []),
+        (5, "f2_77", ["m00005"]),
+    ):
+        found = (await proxy.get(f"{TURNS}/{turn}?q={words}"))["search"]
+        assert (found["dropped_in"], found["unseen_in"]) == (dropped, [])
+    assert "the client itself had cleared" in await proxy.get("/ui/sessions/task/turns/4?q=f1_77")
+
+
+async def test_reasoning_is_shown_and_searched(proxy, upstream, protocol):
+    upstream.thinks = True
+    await worked(proxy, 1, protocol=protocol)
+    shown = await proxy.get(f"{TURNS}/2?q=thought+1+on")
+    assert shown["search"]["seen_in"] == ["m00002"]
+    assert shown["view"][1]["reasoning"] == "Thought 1 on what comes next."
+    assert all(item["preview"] for item in shown["view"])
+
+
 async def test_the_command_agrees_with_the_api(proxy, upstream, database):
     agent = await worked(proxy, 20)
     upstream.queue(Answer(calls=[Call("search_context", {"query": "secret_2"})]), "Found it.")
