@@ -4,7 +4,7 @@ import json
 
 import yaml
 
-from foldline.proxy.launch.files import Table, read_dotenv, read_yaml
+from foldline.proxy.launch.files import Table, parse, read_dotenv, read_yaml
 from foldline.proxy.launch.invocation import Invocation
 from foldline.proxy.launch.variables import VENDORS, pointed
 
@@ -46,5 +46,5 @@ def _option(run: Invocation, name: str, env: dict[str, str], config: Table) -> o
 
 def _listed(value: object) -> list[str]:
     if isinstance(value, str) and value.startswith("["):
-        value = yaml.safe_load(value)
+        value = parse(f"list: {value}", yaml.safe_load, "aider's set-env")["list"]
     return [str(item) for item in (value if isinstance(value, list) else [value]) if item]

@@ -25,7 +25,10 @@ def point_opencode(run: Invocation) -> None:
     if run.has("--pure") or run.env.get("OPENCODE_PURE", "").lower() in ("1", "true"):
         config = merged(config, {"provider": _configured(run)})
     else:
-        config["plugin"] = [*config.get("plugin", []), hook.as_uri()]
+        plugins = config.get("plugin") or []
+        if not isinstance(plugins, list):
+            raise LaunchError(f"`plugin` in {CONTENT} must be a list.")
+        config["plugin"] = [*plugins, hook.as_uri()]
     run.env[CONTENT] = json.dumps(config)
 
 

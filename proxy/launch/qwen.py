@@ -9,6 +9,7 @@ from pathlib import Path
 from foldline.proxy.config import merged
 from foldline.proxy.launch.files import Table, read_dotenv, read_jsonc, table
 from foldline.proxy.launch.invocation import Invocation, LaunchError
+from foldline.proxy.wire.values import objects
 
 SYSTEM_VARIABLE = "QWEN_CODE_SYSTEM_SETTINGS_PATH"
 DEFAULTS_VARIABLE = "QWEN_CODE_SYSTEM_DEFAULTS_PATH"
@@ -66,8 +67,8 @@ def point(run: Invocation) -> None:
         entry
         for name, listed in providers.items()
         if protocols.get(name, name) in BASES
-        for entry in (listed.get("models", []) if isinstance(listed, dict) else listed or [])
-        if isinstance(entry, dict) and entry.get("baseUrl")
+        for entry in objects(listed.get("models") if isinstance(listed, dict) else listed)
+        if entry.get("baseUrl")
     ]
     for entry in entries:
         entry["baseUrl"] = via(entry["baseUrl"])

@@ -1,6 +1,9 @@
 import json
 
+import pytest
+
 from foldline.proxy.launch.aider import point
+from foldline.proxy.launch.invocation import LaunchError
 
 
 def test_a_dotenv_file_outranks_the_environment_and_is_outranked_in_turn(invocation, save):
@@ -22,3 +25,10 @@ def test_the_base_in_its_configuration_is_kept(invocation, save):
 def test_a_variable_set_by_flag_is_overridden_by_a_later_flag(invocation):
     point(run := invocation("--set-env", "ANTHROPIC_API_BASE=https://mine.example"))
     assert "--set-env=ANTHROPIC_API_BASE=via https://mine.example" in run.args[2:]
+
+
+def test_a_list_in_its_variable_is_kept_and_a_broken_one_is_named(invocation):
+    point(run := invocation(AIDER_SET_ENV="[A=1, B=2]"))
+    assert json.loads(run.env["AIDER_SET_ENV"])[:2] == ["A=1", "B=2"]
+    with pytest.raises(LaunchError, match="Cannot read aider's set-env"):
+        point(invocation(AIDER_SET_ENV="[A=1"))

@@ -32,3 +32,8 @@ def test_pure_opencode_has_its_configured_urls_replaced(invocation, answers):
 def test_one_upstream_never_takes_every_providers_key(invocation):
     with pytest.raises(LaunchError, match="--upstream"):
         point_pi(invocation(upstream="https://named.example"))
+
+
+def test_a_plugin_setting_that_is_no_list_is_named(invocation):
+    with pytest.raises(LaunchError, match="must be a list"):
+        point_opencode(invocation(**{CONTENT: '{"plugin": "mine"}'}))

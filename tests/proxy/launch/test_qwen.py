@@ -63,3 +63,10 @@ def test_dashscope_is_still_recognised_behind_the_proxy(invocation):
     assert run.env["DASHSCOPE_PROXY_BASE_URL"] == run.env["OPENAI_BASE_URL"]
     point(run := invocation(OPENAI_BASE_URL="https://other.example/v1"))
     assert "DASHSCOPE_PROXY_BASE_URL" not in run.env
+
+
+@pytest.mark.parametrize("listed", [7, {"models": None}])
+def test_a_provider_without_a_list_of_models_names_no_url(invocation, save, listed):
+    save("home/.qwen/settings.json", {"modelProviders": {"openai": listed}})
+    point(run := invocation(OPENAI_BASE_URL="https://mine.example"))
+    assert run.env == {"OPENAI_BASE_URL": "via https://mine.example"}
