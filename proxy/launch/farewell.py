@@ -1,5 +1,6 @@
 """What is said when the agent has exited."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import msgspec
@@ -9,7 +10,7 @@ from foldline.proxy.admin.figures import BASELINE, Figures
 from foldline.proxy.admin.reasons import passed_through
 from foldline.proxy.admin.wording import money
 from foldline.proxy.health import Health
-from foldline.proxy.launch.files import Table
+from foldline.proxy.launch.files import Table, table
 from foldline.proxy.launch.tally import Tally
 from foldline.proxy.launch.upstreams import look
 
@@ -22,17 +23,37 @@ NOTHING = (
 def farewell(health: Health, tally: Tally, reused: dict[str, Table]) -> list[str]:
     lines = [*_saving(health.totals)]
     for origin, before in reused.items():
-        after = look(f"{origin}/status").get("totals")
-        if after is None:
+        after = look(f"{origin}/status")
+        if "totals" not in after:
             lines.append(f"the agent used the foldline at {origin}; its dashboard has the saving.")
             continue
-        since = {name: after[name] - before.get(name, 0) for name in Totals.__struct_fields__}
-        totals = msgspec.convert(since, Totals)
-        lines += (f"at {origin}, all clients together: {line}" for line in _saving(totals))
+        lines += (f"at {origin}, all clients together: {line}" for line in _between(before, after))
     for reason, count in (health.bypasses + tally.bypasses).items():
         lines.append(passed_through(count, reason))
     causes = dict.fromkeys(f"{fault.kind} fault: {fault.cause}" for fault in health.faults)
     return [*(lines or [NOTHING]), *causes]
+
+
+def _between(before: Table, after: Table) -> Iterator[str]:
+    """What a running foldline has done from one status to the next."""
+    start = table(before, "totals")
+    since = {name: after["totals"][name] - start.get(name, 0) for name in Totals.__struct_fields__}
+    yield from _saving(msgspec.convert(since, Totals))
+    new = _bypasses(after) - _bypasses(before)
+    by_reason: Counter[str] = Counter()
+    for (_, reason), count in new.items():
+        by_reason[reason] += count
+    for reason, count in by_reason.items():
+        yield passed_through(count, reason)
+
+
+def _bypasses(status: Table) -> Counter[tuple[str, str]]:
+    """By session and reason. A request that could not be read has no session."""
+    counts: Counter[tuple[str, str]] = Counter()
+    for source in (status, *status.get("sessions", [])):
+        for reason, count in table(source, "bypasses").items():
+            counts[source.get("id", ""), reason] = count
+    return counts
 
 
 def _saving(totals: Totals) -> Iterator[str]:

@@ -28,7 +28,7 @@ class Upstreams:
         self._outer: dict[str, str] = parse(env.get(INHERITED, ""), json.loads, INHERITED)
         self._prefixes: dict[str, str] = {}  # by the base that each route leads to
         self._origins: dict[str, str] = {}  # by prefix
-        self.reused: dict[str, Table] = {}  # running foldlines, with their totals when first seen
+        self.reused: dict[str, Table] = {}  # running foldlines, with their status when first seen
 
     @property
     def inherited(self) -> str:
@@ -65,7 +65,7 @@ class Upstreams:
     def _reuse(self, origin: str) -> bool:
         """A second foldline in front of the first would fold what is folded already."""
         if look(f"{origin}/healthz").get("service") == "foldline":
-            self.reused[origin] = look(f"{origin}/status").get("totals", {})
+            self.reused[origin] = look(f"{origin}/status")
         return origin in self.reused
 
     @asynccontextmanager

@@ -22,6 +22,7 @@ RESUMING = {
     "qwen": (None, "--continue"),
     "aider": (None, "--restore-chat-history"),
 }
+OWN_OPTIONS = "    add any options of this run that chose the agent's provider, profile or model."
 MOST_SESSIONS = 3
 STORE_OPTIONS = ("--db", "--config")
 SECRETS = re.compile(r"(?<=://)[^/]*(?=@)|(?<=\?).+")  # a URL's user and password, and its query
@@ -32,6 +33,8 @@ async def ways_out(
 ) -> list[str]:
     """`options` are foldline's own for this run, and `command` is the agent's."""
     options = [SECRETS.sub("...", option) for option in options]
+    # The agent's options are not repeated, since they may hold keys or a prompt.
+    reminder = [OWN_OPTIONS] if any(word.startswith("-") for word in command) else []
     lines = []
     for session, report in list(outgrown.items())[-MOST_SESSIONS:]:
         try:
@@ -45,6 +48,7 @@ async def ways_out(
             f"this history ({report.history_tokens:,} tokens) has outgrown the model "
             f"({report.window:,}), so it may not resume without foldline.",
             f"  to resume: {resume}",
+            *reminder,
             f"  to leave for good: {export} > handover.md, and start a session from that file.",
         ]
     return lines

@@ -130,6 +130,16 @@ async def test_a_running_foldline_is_reused(launch, start_proxy):
     assert f"at {proxy.url}, all clients together: 1 request," in (await finish(process))[1]
 
 
+async def test_what_passed_through_a_reused_foldline_is_told_too(launch, start_proxy):
+    proxy = await start_proxy(engines=[])
+    await proxy.agent().say("Before the run.")
+    await proxy.flush()
+    process = await launch(AGENT, OPENAI_BASE_URL=f"{proxy.url}/v1")
+    assert await ask(process, "hello")
+    last = (await finish(process))[1].splitlines()[-1]
+    assert "all clients together: 1 request passed through untouched: no engine is on" in last
+
+
 async def test_a_configured_upstream_does_not_take_the_agents_key(launch, upstream):
     async with Upstream() as other:
         process = await launch(AGENT, OPENAI_BASE_URL=upstream.url, FOLDLINE_UPSTREAM=other.url)

@@ -33,6 +33,7 @@ async def test_the_way_out_is_told_once_the_history_has_outgrown_the_model(watch
     assert f"export {heard.headers['X-Foldline-Session']} --db postgresql://...@db/log >" in leave
     assert "hunter2" not in resume
     assert (await lines([], ["gemini"]))[1].endswith("foldline run -- gemini --resume latest")
+    assert "add any options of this run" in (await lines([], ["codex", "--profile", "work"]))[2]
 
 
 @pytest.mark.parametrize(
