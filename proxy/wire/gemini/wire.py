@@ -12,10 +12,11 @@ from urllib.parse import parse_qsl, unquote
 
 from foldline.engines.core.engine import Offer
 from foldline.engines.core.message import Message, Part, count_tokens
+from foldline.proxy.wire.content import items_of
 from foldline.proxy.wire.gemini import contents
 from foldline.proxy.wire.gemini.contents import SIGNATURE, items_in, listed, named, write
 from foldline.proxy.wire.gemini.reply import ArrayReply, GeminiReply
-from foldline.proxy.wire.protocol import Additions, Envelope, Fields, Reply, Wire
+from foldline.proxy.wire.protocol import Additions, Envelope, Fields, Reply, Unreadable, Wire
 from foldline.proxy.wire.values import (
     ROLE_OUTPUT_TOKENS,
     Json,
@@ -100,8 +101,10 @@ class Gemini(Wire):
 
     def envelope(self, fields: Fields, leading: Sequence[Message]) -> Envelope:
         given = named(dict(fields))
-        tools = listed(field_of(given, "tools"))
-        declared = [one for tool in tools for one in listed(tool.get("functionDeclarations"))]
+        tools = _all_listed(field_of(given, "tools"), "a tool")
+        declared = []
+        for tool in tools:
+            declared += _all_listed(tool.get("functionDeclarations"), "a function's declaration")
         config = named(field_of(given, "generationConfig"))
         calling = _calling(given)
         takes_tools = bool(declared) and number(config.get("candidateCount")) <= 1
@@ -206,7 +209,17 @@ _wire_for = lru_cache(maxsize=256)(Gemini)
 
 def _instruction(fields: Fields) -> list[Json]:
     """The parts of the system prompt."""
-    return items_in(named(field_of(fields, "systemInstruction")))
+    instruction = field_of(fields, "systemInstruction") or {}
+    if not isinstance(instruction, dict) or instruction.keys() - {"role", "parts"}:
+        raise Unreadable("systemInstruction is no content with parts")
+    return _all_listed(instruction.get("parts"), "a part of systemInstruction")
+
+
+def _all_listed(value: object, what: str) -> list[Json]:
+    """For a list that is written again with ours in it, which must lose nothing of the client's."""
+    if not all(isinstance(item, dict) for item in items_of(value)):
+        raise Unreadable(f"{what} is no object")
+    return listed(value)
 
 
 def _calling(fields: Fields) -> Json:

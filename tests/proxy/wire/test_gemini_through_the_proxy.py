@@ -208,3 +208,25 @@ async def test_malformed_input_gets_an_error_in_googles_shape(proxy):
         error = (await response.json())["error"]
     assert (response.status, error["code"], error["status"]) == (400, 400, "INVALID_ARGUMENT")
     assert "not JSON" in error["message"]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"systemInstruction": "Be brief."},
+        {"systemInstruction": {"text": "Be brief."}},
+        {"systemInstruction": {"parts": ["Be brief."]}},
+        {"tools": [{"functionDeclarations": [{"name": "read"}]}, "search"]},
+        {"tools": [{"functionDeclarations": [{"name": "read"}, "edit"]}]},
+    ],
+)
+async def test_a_malformed_prompt_or_tool_is_not_dropped_when_ours_join(
+    start_proxy, upstream, fields
+):
+    proxy = await start_proxy(upstream=upstream.url, engines=["acp"])
+    agent = proxy.agent("gemini", extra=fields)
+    agent.add_user("Hello.")
+    async with post(agent, "generateContent") as response:
+        assert (await response.json())["error"]["status"] == "INVALID_ARGUMENT"
+    assert json.loads(upstream.requests[-1].raw) == agent.body()
+    assert upstream.violations.pop()
