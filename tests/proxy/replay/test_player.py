@@ -168,6 +168,16 @@ async def test_a_long_logs_baseline_is_its_own_bill_with_tiers_and_compactions(d
     assert written_once < totals["cost_dollars"] < log.dollars
 
 
+async def test_a_log_is_billed_at_the_prices_of_its_own_time(database, tmp_path):
+    log = ClaudeLog(tmp_path / "log.jsonl")
+    for hour in (5, 7):  # DeepSeek's prices double at 06:00
+        log.time = datetime(2027, 1, 4, hour, tzinfo=UTC).timestamp()
+        log.add("user", "Go on.")
+        usage = {"input_tokens": 100_000}
+        log.add("assistant", "Done.", {"id": hour, "model": "deepseek-flash", "usage": usage})
+    assert (await log.replay(database))["baseline_dollars"] == pytest.approx(0.015 + 0.03)
+
+
 def counted_views(log, rewritten_at):
     """The recorded usages, and the counts of views that drop the same old messages at one turn."""
     script = Script(read_recording(log.save()), None, log.time)
