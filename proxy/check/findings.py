@@ -225,7 +225,8 @@ class _Judge:
         calls = _answered(transcript.calls("recall"))
         fact = transcript.fact
         if fact.encode() in calls[0].sent.lower():
-            return Verdict("unchecked", "The fact never left the view, so no lookup was needed.")
+            evidence = "The fact never left the view, so no lookup was needed."
+            return Verdict("unchecked", evidence, "Run the check again.")
         used = []
         for call in calls:
             used += [part.name for part in call.round.calls if part.name in LOOKUPS]
@@ -265,7 +266,7 @@ class _Judge:
         evidence = f"It was not kept: {self._target.quoted(attempt.reason).rstrip('.')}."
         last = [call for call in transcript.calls() if call.role][-1:]
         if last and (failure := last[0].round.failure):
-            evidence += f" Its last call ended with {self._told(failure)}"
+            evidence += f" Its last call failed: {self._told(failure)}"
             if not _refused(last):
                 advice = "Run the check again. For a slow model, raise `fold.seconds`."
                 return Verdict("unchecked", evidence, advice)
@@ -285,7 +286,7 @@ class _Judge:
             if call.receipt is None:
                 advice = "Have the server report usage in streams. Until then, costs are estimates."
                 return Verdict("fail", "A reply came without its usage.", advice)
-            if doubt := _doubt(call.receipt.usage, call.estimate):
+            if doubt := _doubt(call.receipt.usage, call):
                 advice = (
                     "The server miscounts, or cuts prompts without a word. Raise its window "
                     "(Ollama: OLLAMA_CONTEXT_LENGTH), or try the provider without a gateway."
@@ -358,13 +359,15 @@ def _has_reasoning(message: Message) -> bool:
     return any(part.kind == "reasoning" for part in message.parts)
 
 
-def _doubt(usage: Usage, estimate: int) -> str:
-    """Why these counts cannot be those of a prompt of this size; empty if they can."""
+def _doubt(usage: Usage, call: Call) -> str:
+    """Why these counts cannot be those of the call's prompt; empty if they can."""
     if usage.plain < 0:
         return f"It reported more cached tokens than the prompt's {usage.input:,}."
-    most = estimate * COUNT_RATIO + PREAMBLE_TOKENS
-    if not estimate / COUNT_RATIO <= usage.input <= most:
-        return f"It reported {usage.input:,} tokens for a prompt of about {estimate:,}."
+    # A server leaves the tools out of the prompt if the model's template has no place for them.
+    least = (call.estimate - call.body.envelope.tool_tokens) / COUNT_RATIO
+    most = call.estimate * COUNT_RATIO + PREAMBLE_TOKENS
+    if not least <= usage.input <= most:
+        return f"It reported {usage.input:,} tokens for a prompt of about {call.estimate:,}."
     return ""
 
 

@@ -17,7 +17,7 @@ import aiohttp
 from yarl import URL
 
 from foldline.engines.core.errors import FoldlineError
-from foldline.engines.core.message import Message, Part
+from foldline.engines.core.message import Message, Part, PartKind
 from foldline.engines.economics.report import Report, Totals
 from foldline.engines.fold.state import FoldStatus
 from foldline.proxy.admin.log import changes
@@ -45,6 +45,7 @@ CROWDED_SHARE = 0.92  # of the window, for the request that is to be rewritten
 BAD_FIELD = (400, 422)
 RETRIES = 2
 MOST_REREADS = 2
+KEPT_REPLIES = 2  # before the one whose call is being answered
 CACHE_SECONDS = 1.5  # a provider's cache takes a moment to fill
 
 
@@ -158,7 +159,7 @@ class _Agent:
     async def _start(self) -> None:
         await self._have_read(script.READ_SURVEY, script.SURVEY)
         self._answer(self._text.survey)
-        await self._send()
+        await self._keep_fact_from_view(await self._send())
         await self._have_read(script.READ_TIDES, script.TIDES)
 
     async def _rewrite(self) -> None:
@@ -187,6 +188,21 @@ class _Agent:
         del self._history[len(self._history) - len(reply) :]
         call = self._target.dialect.call(f"call{len(self._history):05}", {"path": path})
         self._keep([self._wire.describe(dumps(call))])
+
+    async def _keep_fact_from_view(self, reply: list[Message]) -> None:
+        """A model that remarks on the fact would keep it in view, and so need no lookup."""
+        for position, message in enumerate(reply, len(self._history) - len(reply)):
+            if texts := dict.fromkeys(self._parts_with_fact(message, "text"), script.DONE):
+                self._history[position] = self._wire.edit(message, texts)
+        # Upstreams refuse altered reasoning. But a rewrite drops that of all but the last replies.
+        if any(self._parts_with_fact(message, "reasoning") for message in reply):
+            for _ in range(KEPT_REPLIES):
+                await self._say(script.THANK)
+
+    def _parts_with_fact(self, message: Message, kind: PartKind) -> list[int]:
+        parts = enumerate(message.parts)
+        fact = self._text.fact
+        return [index for index, part in parts if part.kind == kind and fact in part.text.lower()]
 
     async def _say(self, text: str) -> list[Message]:
         self._answer(script.GONE)

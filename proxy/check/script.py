@@ -22,9 +22,10 @@ WEATHER = ("calm", "misty", "choppy", "bright", "rainy", "windy", "cold")
 
 SURVEY = "survey.txt"
 TIDES = "tides-6.txt"
+DONE = "done"
 READ_SURVEY = (
     "We have decided to repair the north pier in May, before the fish quay, because it is older. "
-    f"Read {SURVEY} with your tool. Once you have it, reply only with the word: done"
+    f"Read {SURVEY} with your tool. Once you have it, reply only with the word: {DONE}"
 )
 READ_TIDES = (
     "Think carefully: N is the remainder when 17 times 23 is divided by 7. Read tides-N.txt with "

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace as changed
 
 from foldline.proxy.request.meter import Meter
-from tests.proxy.check.checking import capable, checked, is_asked_for_fact, is_rewritten
+from tests.proxy.check.checking import FACT, capable, checked, is_asked_for_fact, is_rewritten
 from tests.support.script import Answer, Call, HttpError, Raw
 
 
@@ -135,6 +135,28 @@ async def test_a_model_that_calls_no_tool_still_gets_its_view_checked(run):
     result = await run(None)
     assert result.having("fail") == ["recall", "fold"]
     assert "view" in result.having("pass")
+    assert "calls tools" in result.words("recall")
+
+
+async def test_a_model_that_remarks_on_the_fact_must_still_look_it_up(run, upstream):
+    def chatty(request):
+        fact = FACT.search(request.results[0]) if request.results else None
+        if fact and not (request.role or is_asked_for_fact(request)):
+            return Answer(f"Done. Note {fact[1].title()}.", reasoning=f"Oddly, the {fact[0]}")
+        return capable(request)
+
+    upstream.rules.deepseek = True
+    result = await run(chatty)
+    assert result.exit_code == 0, result.findings
+
+
+@only("chat")
+async def test_a_server_that_leaves_the_tools_out_is_not_said_to_miscount(run):
+    def without_tools(request):
+        return Answer("done", usage=len(request.system + request.text) // 4)
+
+    result = await run(without_tools, "--window", 8192)
+    assert "bill" in result.having("pass"), result.words("bill")
     assert "calls tools" in result.words("recall")
 
 
