@@ -21,6 +21,7 @@ from foldline.engines.core.matching import match
 from foldline.engines.economics.report import Report
 from foldline.proxy.config import Settings
 from foldline.proxy.http.server import started
+from foldline.proxy.replay.counting import Counter
 from foldline.proxy.replay.player import StandIn
 from foldline.proxy.replay.script import Cue
 from foldline.proxy.request.agent_request import AgentRequest
@@ -61,7 +62,7 @@ async def work(db, turns):
     fields = orjson.dumps({"model": "claude-sonnet-4-5", "tools": tools})
     first = wire.user("Read every module, and say what it does.")
     chunks = [fields[:-1] + b',"messages":[' + first.raw]
-    provider = StandIn()
+    counter = Counter(density=1.0)
     body = None
     async with started(Settings(db=str(db))) as services:
         identity = Identity("long-000000000000", "owner", "long", "chat", time.time())
@@ -72,18 +73,18 @@ async def work(db, turns):
             shared = len(body.history) if body else 0
             body = split(wire, Chunks([*chunks, b"]}"]), body, shared, 10**6)
             call, result = map(orjson.dumps, exchange(turn))
-            provider.expect(Cue(0.0, body, [wire.describe(call)]), 300)
+            cue = Cue(0.0, body, [wire.describe(call)], None, [], restarts=not turn)
             previous = session.caches[-1] if session.caches else None
             inbound = Inbound("owner", body, lineup, model, previous)
             request = await AgentRequest.open(services, session, inbound)
-            await request.answer(provider)
+            await request.answer(StandIn(cue, model, counter))
             await request.settle()
             chunks.append(b",%b,%b" % (call, result))
 
 
 def exchange(turn):
     function = {"name": "read", "arguments": f'{{"path": "src/module_{turn}.py"}}'}
-    text = "\n".join(f"def module_{turn}_{n}(value): return value + {n}" for n in range(60))
+    text = "\n".join(f"def module_{turn}_{n}(value): return value + {n}" for n in range(120))
     return (
         {"role": "assistant", "tool_calls": [{"id": f"c{turn}", "function": function}]},
         {"role": "tool", "tool_call_id": f"c{turn}", "content": text},

@@ -69,7 +69,7 @@ def print_overview(overview: Overview) -> None:
     more = f" For the next: --offset {overview.next_offset}." if overview.next_offset else ""
     say(f"Sessions: {overview.session_count:,}, in {size(overview.store_bytes)}.{more}")
     if overview.totals.turns:
-        say(f"{saving(overview.totals)} Replays are not counted.")
+        say(f"{saving(overview.totals)} That is for the whole store, less replays.")
     elif overview.replay_totals:
         say(f"{saving(overview.replay_totals)} That is an estimate, from replays.")
     if rows:

@@ -114,7 +114,8 @@ def print_hits(found: Hits) -> None:
     if found.next_offset:
         say(f"For more: --offset {found.next_offset}")
     if not found.hits and not found.named:
-        say("Nothing matches.")
+        hint = "" if found.sessions else " To find a ref or a tool call's id, give its --session."
+        say(f"Nothing matches.{hint}")
 
 
 def print_change(changed: Changed) -> None:

@@ -227,6 +227,8 @@ async def test_every_page_shows_markup_as_text_and_fits_a_phone(proxy, page):
         await expect(page.locator("main")).to_contain_text("<script>alert(1)</script>")
         assert await page.locator("main script, main img").count() == 0
         assert await page.evaluate("document.documentElement.scrollWidth") == 360, path
+        for button in await page.get_by_role("button").all():
+            assert (await button.bounding_box())["height"] < 45, path  # its label is on one line
 
 
 async def test_it_follows_the_colour_scheme(page):
