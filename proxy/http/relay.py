@@ -27,6 +27,7 @@ from foldline.proxy.wire.chunks import Chunks
 from foldline.proxy.wire.protocol import Unreadable, Wire
 
 HEAVY_BYTES = 200_000
+HEAVY_PARTS = 400
 DISCOVERY_BYTES = 6000  # no window is so small that a shorter request needs to know it
 DISCOVERY_SECONDS = 1.0
 
@@ -165,13 +166,15 @@ class Relay:
         return await AgentRequest.open(services, session, inbound)
 
     async def _split(self, wire: Wire, data: Chunks, earlier: Body | None) -> tuple[Body, bool]:
-        """The body, and whether so much of it is new that it was read off the event loop."""
+        """The body, and whether so much of it is new that the work should leave the event loop."""
         shared_messages = earlier.spelling.shared(data) if earlier else 0
         shared_bytes = earlier.spelling.end(shared_messages) if earlier else 0
         work = partial(split, wire, data, earlier, shared_messages, self._limits.messages)
         if len(data) - shared_bytes > HEAVY_BYTES:
             return await off_loop(work), True
-        return work(), False
+        body = work()
+        new_parts = sum(len(message.parts) for message in body.history[body.same :])
+        return body, new_parts > HEAVY_PARTS
 
     async def _pass(
         self, request: web.BaseRequest, destination: Destination, data: bytes, why: str = ""

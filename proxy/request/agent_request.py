@@ -46,7 +46,7 @@ from foldline.proxy.request.refusals import (
 from foldline.proxy.request.repetition import marks_would_pay
 from foldline.proxy.request.terms import full_tokens, room_for, terms_of
 from foldline.proxy.request.transport import Transport
-from foldline.proxy.services import Services
+from foldline.proxy.services import Services, off_loop
 from foldline.proxy.sessions.branch_cache import BranchCache
 from foldline.proxy.sessions.live import reply_mark
 from foldline.proxy.sessions.placement import Place, note_handover, place
@@ -153,7 +153,7 @@ class AgentRequest:
             if self._runs_engines and not turn.side and turn.log.lasting(turn.branch):
                 turn.rounds = []
                 turn.mixed = False
-                await start_jobs(self._host(background=True), turn, self._cache)
+                await start_jobs(self._host(background=True), turn, self._place)
         outgoing, round = self._sent[-1]
         if round.usage is None and self._runs_engines:
             await recount(outgoing, self.turn, self.session, self._cache)
@@ -338,8 +338,10 @@ class AgentRequest:
     async def _attempt(self, name: str, work: Steps[T]) -> T | None:
         """Run an engine's work. If it raises, it is undone and gives None."""
         length = len(self.turn.log.records)
+        # Tools and remedies are rare, and may read a whole history.
+        heavy = self._place.heavy or bool(self._sent)
         try:
-            return await self._host().run(work, self._place.heavy)
+            return await self._host().run(work, heavy)
         except Exception as error:
             if self.turn.side:
                 self.turn.log.rewind(length)
@@ -428,7 +430,7 @@ class AgentRequest:
         if failure.status != 429 and len(rounds) < len(self.turn.rounds):
             self.turn.rounds = rounds
             return True
-        diagnosis = diagnose(failure, sent.body)
+        diagnosis = await off_loop(partial(diagnose, failure, sent.body))
         pause = refusals.pause_before_retry(failure, diagnosis, sent, self._transport.retry_after)
         if pause is not None:
             await asyncio.sleep(pause)
@@ -502,10 +504,7 @@ class AgentRequest:
         await self._repair(partial(repairs.restore, self.turn, refusals.plan, "view restored"))
 
     async def _repair(self, repair: Callable[[], object]) -> None:
-        async def change() -> None:
-            repair()
-
-        await self._commit(change)
+        await self._commit(partial(off_loop, repair))
 
     # The report
 

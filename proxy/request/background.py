@@ -12,27 +12,27 @@ from foldline.engines.core.steps import Ask, Request
 from foldline.engines.core.turn import Turn
 from foldline.proxy.request.host import Done, Host, advance
 from foldline.proxy.services import off_loop
-from foldline.proxy.sessions.branch_cache import BranchCache
+from foldline.proxy.sessions.placement import Place
 from foldline.proxy.sessions.session import no_change
 from foldline.storage.store import StoreError
 
 
-async def start_jobs(host: Host, turn: Turn, cache: BranchCache) -> None:
+async def start_jobs(host: Host, turn: Turn, place: Place) -> None:
     for engine in host.inbound.lineup.engines:
         has_work = type(engine).after is not Engine.after
         if has_work and engine not in host.session.jobs:
-            await _Job(host, turn, cache, engine).start()
+            await _Job(host, turn, place, engine).start()
 
 
 class _Job:
     """One engine's `after`. The session goes on between its steps."""
 
-    def __init__(self, host: Host, turn: Turn, cache: BranchCache, engine: Engine) -> None:
+    def __init__(self, host: Host, turn: Turn, place: Place, engine: Engine) -> None:
         self._host = host
         self._services = host.services
         self._session = host.session
         self._turn = turn
-        self._cache = cache
+        self._place = place
         self._engine = engine
         self._steps = engine.after(turn)
         self._epoch = host.session.epoch
@@ -72,12 +72,12 @@ class _Job:
         session = self._session
         turn = self._turn
         step = partial(advance, self._steps, answer)
-        heavy = isinstance(asked, Ask) or self._host.inbound.heavy  # a role's answer may be huge
+        heavy = isinstance(asked, Ask) or self._place.heavy  # a role's answer may be huge
         async with session.lock:
             if asked is not None:
                 with suppress(StoreError):
                     await session.sync()
-            elif self._cache not in session.caches:
+            elif self._place.cache not in session.caches:
                 return None  # the agent has gone on, so the work starts after its newer turn
             if not self._still_logged():
                 return None
