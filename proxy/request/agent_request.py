@@ -435,12 +435,12 @@ class AgentRequest:
         if pause is not None:
             await asyncio.sleep(pause)
             return True
-        if not self._may_mend(diagnosis) or not refusals.add(failure, diagnosis, sent):
+        if not self._may_mend(diagnosis) or not refusals.add(failure, diagnosis, sent, self._form):
             return False
-        if refusals.may_remedy:
+        if refusals.may_remedy(diagnosis, self._form):
             remedy = choose_remedy(diagnosis, self._form, sent, self.inbound, self._learned)
             await self._apply(remedy, diagnosis)
-            if refusals.may_pass(self.outgoing(sent.additions.last_round)):
+            if refusals.may_pass(self.outgoing(sent.additions.last_round), self._form):
                 return True
         return self.inbound.may_alter and await self._fall_back(failure, sent, refusals)
 
@@ -490,7 +490,7 @@ class AgentRequest:
             if not form.has_tools:
                 self.turn.rounds = []
             await self._commit(no_change)  # which makes the view in this form
-            if refusals.may_pass(self.outgoing(sent.additions.last_round)):
+            if refusals.may_pass(self.outgoing(sent.additions.last_round), self._form):
                 suppose_form(form, failure, self._learned)
                 return True
         await self._undo_shrinking(refusals)

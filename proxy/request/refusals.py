@@ -57,9 +57,10 @@ class Refusals:
         self._of_own_request: Failure | None = None
         self._newest: Failure | None = None
 
-    @property
-    def may_remedy(self) -> bool:
-        return len(self._bodies) <= MAX_REMEDIES
+    def may_remedy(self, diagnosis: Diagnosis, form: Form) -> bool:
+        """The last resort is never lost for reasoning that an earlier view has bound."""
+        is_needed = form is Form.OWN and diagnosis.kind == "signature"
+        return is_needed or len(self._bodies) <= MAX_REMEDIES
 
     def pause_before_retry(
         self, failure: Failure, diagnosis: Diagnosis, sent: Outgoing, asked: float
@@ -80,19 +81,19 @@ class Refusals:
             return 0
         return None
 
-    def add(self, failure: Failure, diagnosis: Diagnosis, sent: Outgoing) -> bool:
+    def add(self, failure: Failure, diagnosis: Diagnosis, sent: Outgoing, form: Form) -> bool:
         """False if the failure says nothing against the body."""
         if diagnosis.kind == "other" and not self._may_be_about_body(failure):
             return False
         self._bodies.append(sent.body)
         self._newest = failure
-        if sent.is_own:
+        if sent.is_own or form is Form.OWN:
             self._of_own_request = failure
         self.shrinking_helped = False
         if diagnosis.kind == "overflow":
-            self._too_many_tokens = sent.estimate
+            self._too_many_tokens = min(sent.estimate, self._too_many_tokens or sent.estimate)
         elif diagnosis.kind == "bytes":
-            self._too_many_bytes = len(sent.body)
+            self._too_many_bytes = min(len(sent.body), self._too_many_bytes or len(sent.body))
         else:
             self.shrinking_helped = bool(self._too_many_tokens or self._too_many_bytes)
         return True
@@ -105,12 +106,15 @@ class Refusals:
             return own
         return failure
 
-    def may_pass(self, outgoing: Outgoing) -> bool:
+    def may_pass(self, outgoing: Outgoing, form: Form) -> bool:
+        """A refusal for size may be about one message of ours, so it rules out only views."""
+        if outgoing.body in self._bodies:
+            return False
+        if form is Form.OWN:
+            return True
         if self._too_many_tokens and outgoing.estimate >= self._too_many_tokens:
             return False
-        if self._too_many_bytes and len(outgoing.body) >= self._too_many_bytes:
-            return False
-        return outgoing.body not in self._bodies
+        return not (self._too_many_bytes and len(outgoing.body) >= self._too_many_bytes)
 
     def forms_after(self, form: Form, turn: Turn) -> list[Form]:
         """The plainer forms, in the order in which to try them.

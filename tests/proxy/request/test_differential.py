@@ -11,7 +11,7 @@ from itertools import pairwise
 import pytest
 
 from tests.support.agent import ERRORS, Agent, file_text
-from tests.support.script import Answer, Call, HttpError
+from tests.support.script import Answer, Call, HttpError, Raw
 
 TOOLS = ["read", "edit"]
 SYSTEM = "You are a coding agent."
@@ -44,6 +44,16 @@ OBJECTIONS = {
     "refs": lambda request: re.search(r"m0\d{4}", request.text),
     "long user messages": lambda request: any(len(s.text) > 400 for s in request.messages),
 }
+# Some of these blame the wrong thing, as gateways do.
+REFUSALS = [
+    *(HttpError(status, "Request violates policy 7.") for status in (400, 403, 404, 422, 500)),
+    HttpError(400, "Request violates policy 7.", in_stream=True),
+    HttpError(400, "The prompt is too long."),
+    HttpError(400, "Invalid `signature` in `thinking` block"),
+    HttpError(400, "Blocked.", "content_filter"),
+    HttpError(413, "No."),
+    Raw(b"<html>Blocked</html>", "text/html", 403),
+]
 
 
 class Strict:
@@ -52,8 +62,9 @@ class Strict:
     def __init__(self, seed):
         choice = random.Random(seed)
         self.objections = choice.sample(sorted(OBJECTIONS), choice.randint(1, 3))
-        status = choice.choice([400, 400, 403, 404, 422, 500])
-        self.refusal = HttpError(status, "Request violates policy 7.")
+        self.refusal = choice.choice(REFUSALS)
+        self.lenient = choice.choice([0, 0, 8, 16])  # requests before it starts to object
+        self.thinks = choice.random() < 0.5
         self.refused = 0
         self.reads = 0
 
@@ -62,9 +73,16 @@ class Strict:
             return None
         if "FORBIDDEN" in request.last.text:
             return HttpError(422, "That word is not allowed here.", "bad_word")
-        if any(OBJECTIONS[name](request) for name in self.objections):
+        self.lenient -= 1
+        if self.lenient < 0 and any(OBJECTIONS[name](request) for name in self.objections):
             self.refused += 1
             return self.refusal
+        answer = self._answer(request)
+        if self.thinks:
+            answer.reasoning = f"A thought after {len(request.raw)} bytes."
+        return answer
+
+    def _answer(self, request):
         may_search = "search_context" in request.tools and request.may_call
         if may_search and "Recall" in request.last.text and not request.results:
             return Answer(calls=[Call("search_context", {"query": "secret_1"})])
@@ -106,9 +124,14 @@ async def test_what_succeeds_direct_succeeds_proxied(
     assert not strict.refused
     assert len(direct) == 7
 
+    upstream.script = strict = Strict(seed)
+    upstream.rules.block_binding = choice.random() < 0.5
     engines = choice.choice([["digest", "fold", "acp"], ["digest"], ["acp"], ["continuity"]])
     proxy = await start_proxy(
         window=choice.choice([12_000, 20_000]), engines=engines, limits={"retry_seconds": 0}
     )
     assert await play(proxy.agent(protocol, **options), strict, seed) == direct
-    assert bool(strict.refused) == ("view" in proxy.server.health.fault_counts)
+    if "policy 7" in getattr(strict.refusal, "message", ""):
+        assert bool(strict.refused) == ("view" in proxy.server.health.fault_counts)
+    # The client keeps a hidden round's reasoning without its call. That is refused, and mended.
+    upstream.violations[:] = [v for v in upstream.violations if "required following" not in v]
