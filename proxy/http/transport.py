@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from typing import cast
 
 from aiohttp import ClientResponse
 
@@ -17,6 +18,30 @@ from foldline.proxy.upstream.client import Headers, end_to_end, retry_after
 from foldline.proxy.upstream.destination import Destination
 from foldline.proxy.wire.last_round import reply_for
 from foldline.proxy.wire.protocol import Additions, Failure, Reply, Round, Unreadable
+from foldline.proxy.wire.sse import Event
+
+COPIED_BYTES = 8000
+
+
+class _Copier:
+    """Stands before a reply, and keeps the start of one round's stream as it came."""
+
+    def __init__(self, reply: Reply) -> None:
+        self.start = b""
+        self.is_whole = True
+        self.framer = reply.framer
+        self._reply = reply
+
+    @property
+    def ended(self) -> bool:
+        return self._reply.ended
+
+    def feed(self, event: Event) -> bytes:
+        if len(self.start) < COPIED_BYTES:
+            self.start += event.raw
+        else:
+            self.is_whole = False
+        return self._reply.feed(event)
 
 
 class HttpTransport:
@@ -107,13 +132,20 @@ class HttpTransport:
 
     async def _read_stream(self, response: ClientResponse, full_tokens: int) -> Round:
         self._client.keep_alive(self._inbound.body.wire.keep_alive)
+        copier = _Copier(self._reply)
         try:
-            self._held = await self._services.upstream.stream(response, self._reply, self._write)
+            upstream = self._services.upstream
+            self._held = await upstream.stream(response, cast(Reply, copier), self._write)
         except ProxyError:
             self._reply.end_round()
             raise
         self.spoke |= bool(self._held)
-        return self._reply.end_round(full_tokens)
+        round = self._reply.end_round(full_tokens)
+        is_unread = round.failure and not round.failure.inside_200 and not self.spoke
+        if is_unread and not self._answered and copier.is_whole and b"error" in copier.start:
+            # An error in a form that its protocol does not have. The client may know that form.
+            round.failure = Failure(502, copier.start, came_as=copier.start)
+        return round
 
     async def _read_whole(self, response: ClientResponse, full_tokens: int) -> Round:
         body = await self._services.upstream.read(response)
@@ -126,7 +158,7 @@ class HttpTransport:
                 message = f"The upstream's answer to a hidden round is no reply: {unreadable}."
                 raise ProxyError(502, "bad_reply", message) from None
             # Whatever this is, the client knows best what to make of it.
-            return Round(failure=Failure(200, body))
+            return Round(failure=Failure(response.status, body))
         return self._reply.end_round(full_tokens)
 
     async def _write(self, output: bytes) -> None:

@@ -29,7 +29,7 @@ LOST_TOKENS = 1500
 SETTLING_TOKENS = 2000  # of growth, before it says more than the first count did
 RECOUNT_FROM = 0.3  # of the window; further from it, a rough estimate does no harm
 DRIFT = 0.15
-PADDING = re.compile(r"[ \t\r\n=_*#.─-]{8,}")
+PADDING = re.compile(r"[\W_]{8,}")  # blanks, rules and boxes, which tokenizers pack tightly
 
 
 class Counts(Struct, frozen=True, gc=False):
@@ -47,7 +47,7 @@ class Counts(Struct, frozen=True, gc=False):
             return self
         uncounted = abs(estimate - self.gauge.estimated)
         highest = self.gauge.tokens(estimate) + uncounted * (DENSEST - 1) + UNSEEN_TOKENS
-        if reported > highest:
+        if reported > min(highest, estimate * DENSEST + UNSEEN_TOKENS):
             return replace(self, invented=reported)
 
         growth = estimate - self.peak.estimated

@@ -186,3 +186,32 @@ async def test_a_request_that_is_not_valid_http_is_not_quoted_in_the_log(
     writer.close()
     assert "not valid HTTP" in caplog.text
     assert "sk-hush" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        Raw(b'error: {"code":400,"message":"No slot is free."}\n\n'),
+        Raw(b"event: error\ndata: No slot is free.\n\n"),
+        Raw(b'{"object":"error","message":"No slot is free."}'),
+        Raw(b'{"status":"queued"}', "application/json", 202),
+    ],
+    ids=["as a field", "as plain words", "without framing", "accepted for later"],
+)
+async def test_an_answer_in_no_known_form_arrives_as_it_came(start_proxy, upstream, protocol, sent):
+    upstream.queue(sent)
+    agent = (await start_proxy(engines=["acp"])).agent(protocol)
+    agent.add_user("Hello.")
+    body = agent.body() | ({} if protocol == "gemini" else {"stream": True})
+    headers = {"anthropic-version": "2023-06-01"} if protocol == "messages" else {}
+    url = agent.url + agent.path()
+    async with aiohttp.request("POST", url, json=body, headers=headers) as response:
+        assert response.status == sent.status
+        assert (await response.read()).strip() == sent.body.strip()
+
+
+async def test_an_overflow_in_no_known_form_is_mended(start_proxy, upstream):
+    full = Raw(b'error: {"message":"the request exceeds the available context size"}\n\n')
+    upstream.script = lambda request: full if request.tokens > 9000 else None
+    await (await start_proxy(engines=["digest"])).agent().work(12)
+    assert upstream.requests[-1].tokens < 9000

@@ -119,3 +119,27 @@ async def test_a_count_far_from_what_was_sent_bills_but_does_not_steer(start_pro
         assert sent_whole(upstream, agent)
     await proxy.settled()
     assert proxy.server.health.totals.input_tokens == sum(billed)
+
+
+@pytest.mark.parametrize("character", "═█━·")
+async def test_turn_after_turn_of_tightly_packed_text_is_no_cut(start_proxy, upstream, character):
+    def count(request):
+        packed = request.text.count(character)
+        return Answer("Seen.", usage=2500 + packed // 16)
+
+    upstream.script = count
+    proxy = await start_proxy()
+    agent = proxy.agent(system="A rule. " * 1200)
+    for _ in range(5):
+        await agent.say(f"╔{character * 98}╗\n" * 200)
+    assert upstream.requests[-1].text.count(character) == 5 * 200 * 98
+    assert not proxy.server.lessons.in_force()
+
+
+async def test_a_running_total_that_creeps_up_does_not_steer(start_proxy, upstream):
+    upstream.script = lambda _: Answer("Yes.", usage=sum(r.tokens for r in upstream.requests))
+    agent = (await start_proxy(window=4000)).agent(tools=())
+    await agent.say("Remember this.")
+    for _ in range(30):
+        await agent.say("Still there?")
+    assert upstream.requests[-1].history[1:] == agent.history[:-1]

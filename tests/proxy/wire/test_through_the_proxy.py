@@ -303,7 +303,7 @@ async def test_half_an_answer_never_looks_complete(proxy, upstream, protocol, br
 async def test_a_rejected_hidden_round_is_an_error(proxy, upstream, protocol, stream):
     agent = await rewritten(proxy, upstream, protocol, stream=stream)
     upstream.window = 10 * WINDOW  # so that the client's own request is refused in the same words
-    upstream.queue(Answer("Looking.", [FETCH]), *[HttpError(400, "Not today.")] * 4)
+    upstream.queue(Answer("Looking.", [FETCH]), *[HttpError(400, "Not today.")] * 8)
     with pytest.raises(ERRORS, match="Not today"):
         await agent.say("Go on.")
 
