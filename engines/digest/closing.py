@@ -9,7 +9,7 @@ from foldline.engines.digest.scope import Scope
 from foldline.engines.digest.writing import printed
 
 MOST_JOBS = 8
-FILES_SHARE = 0.25
+FILES_SHARE = 0.12
 LEAST_TOKENS = 100
 
 

@@ -8,14 +8,17 @@ from foldline.engines.digest.lines import Claim, Line
 from foldline.engines.digest.quoting import one_line
 from foldline.engines.digest.results import abridged
 from foldline.engines.toolcalls.facts import Action, Outcome, Use
+from foldline.engines.toolcalls.programs import subcommand
 
 TARGET_CHARACTERS = 160
 ENDING_CHARACTERS = 80
 PATHS_CHARACTERS = 640
 OUTCOME_CHARACTERS = 200
+FAILURE_CHARACTERS = 320
 RESULT_TOKENS = 300
 PAGE_TOKENS = 200
 FILE_CHANGES = ("write", "edit", "delete")
+MILESTONES = ("checkout", "switch", "commit", "push", "merge", "rebase")  # of git
 
 
 def line_of(use: Use, position: int) -> Line | None:
@@ -32,11 +35,9 @@ def line_of(use: Use, position: int) -> Line | None:
         text = abridged(outcome.output, tokens)
         return Line(position, Claim.DEED, text, "tool-text", lead=call_of(action))
     if ended_well and action.only_looks and not (action.job or _tells_state(use)):
-        return Line(position, Claim.LOOK, " ".join(map(_short_path, action.reads[:8])))
+        return Line(position, Claim.LOOK, _looked_at(action))
     waited = f"waited for job {one_line(action.job, 40)}: " if action.job else ""
-    # The branch, the commits and the pull request tell where the work stands long afterwards.
-    lasting = ended_well and not action.only_looks and (_runs(action, "git") or _runs(action, "gh"))
-    claim = Claim.REMARK if lasting else Claim.DEED
+    claim = Claim.REPLY if ended_well and _is_milestone(action) else Claim.DEED
     return Line(position, claim, f"{waited}{call_of(action)} → {_told(action, outcome)}")
 
 
@@ -44,7 +45,8 @@ def call_of(action: Action) -> str:
     if action.kind in FILE_CHANGES and not action.command:
         paths = [*action.writes, *(f"(deleted) {path}" for path in action.deletes)]
         return one_line(f"{action.tool} {' '.join(paths) or action.target}", PATHS_CHARACTERS)
-    text = f"{action.tool} {action.target}"
+    place = " (outside the sandbox)" if action.unsandboxed else ""
+    text = f"{action.tool}{place} {action.target}"
     if len(text) <= TARGET_CHARACTERS + ENDING_CHARACTERS or not action.command:
         return one_line(text, TARGET_CHARACTERS + ENDING_CHARACTERS)
     # A script's last command may undo the rest.
@@ -57,6 +59,25 @@ def _is_foreign(action: Action) -> bool:
     if action.command:
         return action.only_looks and not action.job and _runs(action, "gh")
     return action.kind in ("unknown", "fetch")
+
+
+def _is_milestone(action: Action) -> bool:
+    """The branch, the commits and the pull request tell where the work stands long afterwards."""
+    if action.only_looks:
+        return False
+    return _runs(action, "gh") or any(verb in MILESTONES for verb in _git_verbs(action))
+
+
+def _looked_at(action: Action) -> str:
+    """The files, or what git was asked for. A search has neither."""
+    if action.reads:
+        return " ".join(map(_short_path, action.reads[:8]))
+    verbs = [verb for verb in _git_verbs(action) if verb != "grep"]
+    return f"(git {one_line(verbs[0], 20)})" if verbs else ""
+
+
+def _git_verbs(action: Action) -> list[str]:
+    return [subcommand(words)[0] for words in action.programs if words[:1] == ("git",)]
 
 
 def _tells_state(use: Use) -> bool:
@@ -85,7 +106,8 @@ def _told(action: Action, outcome: Outcome) -> str:
         telling = telling or output
     elif outcome.status != "ok":
         telling = telling or output
-    return f"{verdict}: {one_line(telling, OUTCOME_CHARACTERS)}" if telling else verdict
+    characters = FAILURE_CHARACTERS if outcome.failed else OUTCOME_CHARACTERS
+    return f"{verdict}: {one_line(telling, characters)}" if telling else verdict
 
 
 def _verdict(outcome: Outcome) -> str:

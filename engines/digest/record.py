@@ -34,7 +34,7 @@ from foldline.engines.digest.writing import ENDING, HEADER, bare_header, chapter
 CHAPTER = "Chapter"  # the topic of a block that later rewrites may leave as it is
 CLOSING = "Working set"
 PASTE_TOKENS = 5000  # a longer text keeps its two ends, unless it holds rules
-SHRUNK = 0.7  # of the budget for work, so that the next chapters have room
+SHRUNK = 0.6  # of the budget for work, so that the next chapters have room
 FRAME_TOKENS = count_tokens(chapter_text(HEADER) + chapter_text(ENDING)) + 2 * MESSAGE_TOKENS
 SMALLEST_RECORD = FRAME_TOKENS + 100
 CHECKPOINT_TOKENS = 3000
@@ -275,7 +275,9 @@ class Record:
             if stop > start and work_tokens(self._reading.lines(stop, self._scope.cut)) <= half:
                 folded = work_tokens(self._reading.lines(start, stop))
                 tokens = min(tokens, folded // WORTH_FOLDING)
-                return Wish(stop, tokens) if tokens >= LEAST_CHECKPOINT and folded >= half else None
+                # Two model calls are worth making only for a whole budget's worth of lines.
+                worth_it = tokens >= LEAST_CHECKPOINT and folded >= 2 * half
+                return Wish(stop, tokens) if worth_it else None
         return None
 
 

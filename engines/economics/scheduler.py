@@ -34,8 +34,8 @@ class Preferences:
 
 
 PROFILES: dict[Profile, Preferences] = {
-    "lean": Preferences(25_000, 8_000, 2_000, 0),
-    "balanced": Preferences(85_000, 15_000, 13_000, 0),
+    "lean": Preferences(20_000, 6_000, 4_000, 0),
+    "balanced": Preferences(35_000, 11_000, 10_000, 0),
     "careful": Preferences(120_000, 30_000, 20_000, 8_000),
 }
 SHORT_TOKENS = 32_000
@@ -59,7 +59,7 @@ RISKED_SHARE = 0.1
 DENSEST = 3.0
 # Of the working set, when nothing is cached: either every request pays for it in full, or there has
 # been a pause, in which files may have changed and after which the work often turns elsewhere.
-UNCACHED_SHARE = 0.2
+UNCACHED_SHARE = 0.33
 WORKING_SHARE = 0.1  # of the window, less the system prompt
 LEAST_READ = 0.005  # where cache reads are free, a long view still slows every request
 ACCOUNT = "account"

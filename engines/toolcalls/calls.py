@@ -45,7 +45,8 @@ def first(given: Arguments, names: tuple[str, ...]) -> str:
 def action_of(tool: str, given: Arguments) -> Action:
     texts = tuple(_strings(given))
     action = _known(tools.kind_of(tool), given) or _unknown(given, texts)
-    return replace(action, tool=tool, texts=texts)
+    unsandboxed = any(given.get(name) == value for name, value in tools.UNSANDBOXED.items())
+    return replace(action, tool=tool, texts=texts, unsandboxed=unsandboxed)
 
 
 def _known(kind: Kind, given: Arguments) -> Action | None:

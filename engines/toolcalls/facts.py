@@ -87,6 +87,7 @@ class Action(Struct, frozen=True, gc=False):
     sweeping: bool = False  # it may change files beyond `writes` and `deletes`
     masked: bool = False  # the exit status may hide a failure, as after `make | tail`
     tests: bool = False  # it runs a test runner
+    unsandboxed: bool = False  # it asks to run outside the client's sandbox
     job: str = ""  # the background job that a `poll` addresses
     texts: tuple[str, ...] = ()  # every string among the arguments, unescaped
 

@@ -40,10 +40,11 @@ GAVE_UP = re.compile(
     r"|ELIFECYCLE|\S{1,200}\.go:\d{1,9}:\d{1,9}: |\S{1,200}(?: -)? error(?: TS\d{1,9})?: "
     r"|.{0,80}command not found)"
 )
+LOGGED_BY_TEST = re.compile(LABEL + r"\S{1,200}_test\.go:\d{1,9}: ")
 EXCEPTION = re.compile(r"(?:E {1,9})?[\w.]{0,60}(?:Error|Exception)\b")
 TROUBLE = re.compile(
     r"\b(?:errors?|fail(?:ed|ure|s)?|cannot|can't|unable|denied|not found|no such|invalid|unknown"
-    r"|timed out|undefined|refused|nothing to commit)\b",
+    r"|could not|timed out|undefined|refused|nothing to commit)\b",
     re.IGNORECASE,
 )
 SUCCESS = re.compile(LABEL + r"(?:(?:--- )?PASS|ok\b|\(pass\)|[✓✔√]|=== (?:RUN|PAUSE|CONT)|\? )")
@@ -69,13 +70,20 @@ def lines_of(output: str) -> list[str]:
 
 
 def failed_tests(lines: list[str]) -> str:
-    """The first test that failed and the runner's count of failures, as far as there are any."""
+    """The first test that failed, how many did, and why, as far as the output says."""
     verdicts = _possible_verdicts(lines)
     test = _first(FAILED_TEST, verdicts)
     tally = _first(FAILED_TALLY, verdicts[::-1])
-    if test.endswith("[build failed]") or not (test or tally):
-        return test and (_first(GAVE_UP, lines) or test)
-    return "; ".join(dict.fromkeys(filter(None, [test or _first(GAVE_UP, lines), tally])))
+    if not test and not tally:
+        return ""
+    if test.endswith("[build failed]"):
+        return _giving_up(lines) or test
+    if not test:
+        return _joined(_giving_up(lines), tally)
+    if not tally:
+        others = {line for line in verdicts if "--- FAIL" in line} - {test}
+        tally = f"and {len(others)} more" if others else ""
+    return _joined(test, tally, _reason(test, lines))
 
 
 def tests_passed(lines: list[str], failed: bool, clean_exit: bool) -> bool | None:
@@ -97,7 +105,7 @@ def sign_of_failure(lines: list[str]) -> str:
     # Passing tests log errors on purpose, so only what follows their tally counts.
     passed = [at for at, line in enumerate(lines) if PASSED_TALLY.match(line)]
     later = lines[passed[-1] + 1 :] if passed else lines
-    line = _first(GAVE_UP, later)
+    line = _giving_up(later)
     if line.startswith("Traceback"):
         return _first(EXCEPTION, later[::-1]) or line
     return line
@@ -136,7 +144,31 @@ def sign_of_success(lines: list[str]) -> str:
     if len(lines) == 1:
         return lines[0]
     packages = sum(1 for line in verdicts if PASSED_PACKAGE.match(line))
-    return f"{packages} ok" if packages else ""
+    return f"packages ok: {packages}" if packages else ""
+
+
+def _giving_up(lines: list[str]) -> str:
+    """The first line with which a program gave up, and how many more there are."""
+    found = list(dict.fromkeys(filter(GAVE_UP.match, lines)))
+    if not found:
+        return ""
+    first = found[0]
+    at = lines.index(first)
+    # Git's last word is general, and follows the cause.
+    follows_cause = first.startswith("fatal: ") and at > 0 and TROUBLE.search(lines[at - 1])
+    cause = lines[at - 1] if follows_cause else ""
+    return _joined(cause, first, f"and {len(found) - 1} more" if found[1:] else "")
+
+
+def _reason(test: str, lines: list[str]) -> str:
+    """Go prints why a test failed on the line after its name or, with `-v`, on the line before."""
+    at = lines.index(test)
+    neighbours = lines[at + 1 : at + 2] + lines[max(at - 1, 0) : at]
+    return _first(LOGGED_BY_TEST, neighbours) or _first(GAVE_UP, neighbours[:1])
+
+
+def _joined(*pieces: str) -> str:
+    return "; ".join(dict.fromkeys(filter(None, pieces)))
 
 
 def _possible_verdicts(lines: list[str]) -> list[str]:

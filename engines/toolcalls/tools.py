@@ -92,6 +92,11 @@ CONTENT = ("content", "file_text", "contents", "text")
 RANGE = ("offset", "limit", "view_range", "start_line", "end_line", "pages")
 COMMAND = ("command", "cmd", "script", "input")
 DIRECTORY = ("workdir", "cwd", "working_directory", "directory", "dir_path")
+UNSANDBOXED = {
+    "sandbox_permissions": "require_escalated",
+    "with_escalated_permissions": True,
+    "dangerouslyDisableSandbox": True,
+}
 PATCH = ("input", "patch", "patchText", "command", "cmd")
 QUERY = ("pattern", "query", "q", "regex", "glob")
 JOB = ("session_id", "task_id", "bash_id", "shell_id", "cell_id")

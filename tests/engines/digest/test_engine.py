@@ -213,7 +213,7 @@ def test_a_checkpoint_that_was_asked_for_lands_at_once_and_is_rechecked_at_every
     assert "As of 17." not in desk.text
 
 
-def test_a_checkpoint_is_wanted_only_as_the_record_fills_and_lands_when_it_shrinks():
+def test_a_checkpoint_is_wanted_once_the_record_has_outgrown_its_budget_and_lands_later():
     desk = Desk("digest fold", window=32_000)
     announce(desk.turn, CheckpointWriter(lambda _: False, lambda *_: ""))
     number = 0
@@ -221,13 +221,12 @@ def test_a_checkpoint_is_wanted_only_as_the_record_fills_and_lands_when_it_shrin
         work(desk, number := number + 1)
         request(desk)
     assert len(desk.log.plans) > 2
-    assert "deed_1_0" in desk.text
+    assert "deed_1_0 →" not in desk.text
     desk.turn.add_block("checkpoint", NOTES, 0, wish.stop)
+    assert not request(desk)
     while NOTES not in desk.text:
-        assert "deed_1_0 →" in desk.text
         work(desk, number := number + 1)
         request(desk)
-    assert "deed_1_0 →" not in desk.text
     assert all(f"Prompt {n}." in desk.text and f"Reply {n}." in desk.text for n in range(1, number))
 
 

@@ -282,3 +282,16 @@ def test_the_branch_outlasts_other_deeds_of_its_age(desk):
     text = digested(desk, 2500)
     assert "git checkout -b fix" in text
     assert "target0 " not in text
+
+
+def test_a_retry_outside_the_sandbox_is_told_from_a_plain_one(desk):
+    desk.call("exec_command", "Exit code 1\nOperation not permitted", cmd="git add a")
+    desk.call("exec_command", "", cmd="git add a", sandbox_permissions="require_escalated")
+    text = digested(desk)
+    assert "exec_command git add a → failed" in text
+    assert "exec_command (outside the sandbox) git add a → ok" in text
+
+
+def test_a_long_diff_is_not_called_a_search(desk):
+    desk.call("Bash", "+ a new line\n" * 100, command="git diff HEAD")
+    assert "read (git diff)" in digested(desk)

@@ -74,6 +74,24 @@ def test_a_patch_spells_out_its_changes():
             "failed",
             "--- FAIL: TestB",
         ),
+        (
+            "go test",
+            "Exit code 1\n--- FAIL: TestA\n  a_test.go:7: no route\n--- FAIL: TestB\nFAIL",
+            "failed",
+            "--- FAIL: TestA; and 1 more; a_test.go:7: no route",
+        ),
+        (
+            "go build",
+            "Exit code 1\na.go:1:2: undefined: x\nb.go:3:4: undefined: y\nb.go:5:6: undefined: z",
+            "failed",
+            "a.go:1:2: undefined: x; and 2 more",
+        ),
+        (
+            "git push",
+            "Exit code 128\nssh: Could not resolve hostname o\nfatal: Could not read from remote",
+            "failed",
+            "ssh: Could not resolve hostname o; fatal: Could not read from remote",
+        ),
         ("make", "Exit code 2\nPASS handles an error\nok  \tx\t1s", "failed", ""),
         (
             "pytest | tail",
