@@ -45,6 +45,8 @@ CREDENTIAL = re.compile(
 )
 KEY_IN_ERROR = re.compile(r"(?=[\w-]{0,60}\d)[\w*-]{24,}", re.ASCII)
 
+KEY_IN_URL = re.compile(r"(key=)[\w%.~+-]++", re.ASCII)  # an error page may quote the query
+
 
 class Spelled(NamedTuple):
     """A part of the frame as it was last seen, and as it was last stored whole."""
@@ -98,6 +100,7 @@ class Recorder:
             return RoundRecipe(frame, history, checksum, 200, round.usage, "")
         status = round.failure.status
         error = round.failure.body[:ERROR_BYTES].decode(errors="replace")
+        error = KEY_IN_URL.sub(r"\1***", error)
         if status in (401, 403):  # an upstream may quote the key that it refuses
             error = KEY_IN_ERROR.sub("***", error)
         return RoundRecipe(frame, history, checksum, status, round.usage, error)

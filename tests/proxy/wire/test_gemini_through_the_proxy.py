@@ -160,6 +160,9 @@ async def test_a_key_in_the_query_names_the_caller_and_is_never_kept(
         assert upstream.requests[-1].query == f"key={key}"
     async with post(agent, "generateContent?key=SECRET-ONE", unreadable) as got:
         assert upstream.violations.pop()
+    upstream.queue(*[HttpError(404, f"No {MODELS}:generateContent?key=SECRET-ONE here.")] * 9)
+    async with post(agent, "generateContent?key=SECRET-ONE", headers=agent.headers) as got:
+        assert got.status == 404
     assert sessions[0] == sessions[1] != sessions[2]
     await proxy.settled()
     status = await proxy.get("/status")
