@@ -157,7 +157,7 @@ class Relay:
 
         if model.discovery is None and len(data) + inbound.body.unspelled > DISCOVERY_BYTES:
             model.discovery = services.spawn(
-                discover(model, destination.headers, services.upstream)
+                discover(model, destination.headers, services.upstream, destination.route.key_query)
             )
             if not inbound.stated_window:
                 await asyncio.wait([model.discovery], timeout=DISCOVERY_SECONDS)

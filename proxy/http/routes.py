@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlencode
 
 from yarl import URL
 
 from foldline.proxy.errors import ProxyError
+from foldline.proxy.http.access import QUERY_CREDENTIALS
 from foldline.proxy.wire.chat.wire import Chat
 from foldline.proxy.wire.gemini import wire as gemini
 from foldline.proxy.wire.messages.wire import Messages
@@ -35,6 +36,12 @@ class Route:
     base: str  # the URL up to the endpoint, where `/models` is
     wire: Wire | None  # None for a path that only passes through
     counts: bool = False  # it asks for a token count, not a reply
+
+    @property
+    def key_query(self) -> str:
+        """The query, less all but its credential. Empty if it has none."""
+        keys = {name: key for name, key in self.url.query.items() if name in QUERY_CREDENTIALS}
+        return f"?{urlencode(keys)}" if keys else ""
 
     def url_for(self, model: str) -> URL:
         """The URL for the same request to another model. Only Gemini's URLs name one."""

@@ -104,14 +104,16 @@ class Models:
         return sources
 
 
-async def discover(model: Model, headers: Headers, upstream: Upstream) -> None:
+async def discover(model: Model, headers: Headers, upstream: Upstream, query: str = "") -> None:
+    """`query` is for a client whose key is there, and starts with its question mark."""
     base = model.base
-    offered = await upstream.look(f"{base}/models", headers)
+    offered = await upstream.look(f"{base}/models{query}", headers)
     found = catalogue.listed(offered, model.name)
     if found == ModelOptions():
         found = catalogue.listed(offered, without_variant(model.name))
     if found == ModelOptions() and catalogue.is_first_page(offered):
-        described = await upstream.look(f"{base}/models/{quote(model.name, safe='')}", headers)
+        name = quote(model.name, safe="")
+        described = await upstream.look(f"{base}/models/{name}{query}", headers)
         found = catalogue.listed({"models": [described]}, model.name)
     if model.is_local:
         root = base.removesuffix("/v1")

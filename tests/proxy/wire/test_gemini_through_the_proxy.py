@@ -171,6 +171,15 @@ async def test_a_key_in_the_query_names_the_caller_and_is_never_kept(
     assert all(b"SECRET" not in file.read_bytes() for file in Path(tmp_path).glob("own.db*"))
 
 
+async def test_the_list_of_models_is_asked_for_with_a_key_from_the_query(proxy, upstream):
+    agent = proxy.agent("gemini")
+    agent.add_user(file_text(1, 8000))
+    async with post(agent, "streamGenerateContent?alt=sse&key=mine", headers={}) as response:
+        await response.read()
+    await proxy.settled()
+    assert [one.query for one in upstream.received if one.path == "/v1beta/models"] == ["key=mine"]
+
+
 async def test_the_model_is_read_from_each_url(proxy, upstream):
     agent = proxy.agent("gemini", model="gemini-2.5-pro")
     await agent.say("Hello.")
