@@ -1,9 +1,10 @@
 """Codex: only the URL of the provider in use changes, because it lists sessions by provider id."""
 
 import json
-import tomllib
 from functools import reduce
 from pathlib import Path
+
+import tomli
 
 from foldline.proxy.config import merged
 from foldline.proxy.http.residency import CHATGPT_PATH, REFUSAL
@@ -82,8 +83,8 @@ def _config(run: Invocation) -> Table:
 def _override(text: str) -> Table:
     key, _, spelled = text.partition("=")
     try:
-        values = tomllib.loads(f"value = {spelled}")
-    except tomllib.TOMLDecodeError:
+        values = tomli.loads(f"value = {spelled}")
+    except tomli.TOMLDecodeError:
         values = {"value": spelled.strip().strip("\"'")}
     value = values["value"]
     for name in reversed(key.strip().split(".")):

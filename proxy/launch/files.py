@@ -2,13 +2,13 @@
 
 import io
 import json
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import dotenv
 import json5
+import tomli
 import yaml
 
 from foldline.proxy.launch.invocation import LaunchError
@@ -25,7 +25,8 @@ def read_jsonc(path: Path) -> Table:
 
 
 def read_toml(path: Path) -> Table:
-    return _read(path, tomllib.loads)
+    """Codex takes TOML 1.1, which the standard library does not read."""
+    return _read(path, tomli.loads)
 
 
 def read_yaml(path: Path) -> Table:

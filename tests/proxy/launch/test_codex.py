@@ -96,3 +96,10 @@ def test_a_window_and_limit_that_the_user_has_set_are_noted(invocation, save):
     run = invocation("-c", "model_auto_compact_token_limit=150000")
     point(run)
     assert run.setups == {"codex": Setup(500_000, 150_000)}
+
+
+def test_an_inline_table_may_span_lines_as_it_may_for_codex(invocation, save):
+    provider = 'model_providers.mine = {\n  base_url = "https://mine.example/v1",\n}\n'
+    save("home/.codex/config.toml", f'model_provider = "mine"\n{provider}')
+    point(run := invocation())
+    assert run.args == ["-c", 'model_providers.mine.base_url="via https://mine.example/v1"']
