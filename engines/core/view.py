@@ -135,8 +135,9 @@ class _Builder:
             number = branch.entries[position].number
             message = branch.messages[position]
             planned = self._trims.get(number, ())
-            if number in log.exchanges and (stop := _restorable(log, branch, number)):
-                upstream = self._viewer.described(log.exchanges[number].messages)
+            exchange = log.exchanges.get(number)
+            upstream = self._viewer.described(exchange.messages) if exchange else ()
+            if exchange and (stop := _restorable(log, branch, number, upstream)):
                 self._add_hidden(position, upstream, planned)
                 number = branch.entries[stop - 1].number
                 resume = stop
@@ -196,15 +197,19 @@ class _Builder:
         return None
 
 
-def _restorable(log: Log, branch: Branch, first: int) -> int:
-    """Where the reply ends, if the client sent it back as it was received; otherwise 0."""
+def _restorable(log: Log, branch: Branch, first: int, upstream: Sequence[Message]) -> int:
+    """Where the reply ends, if the client sent it back as it was received; otherwise 0.
+
+    Replies that differ only in their calls' ids share an entry, so the ids must be the exchange's.
+    """
     last = log.entries[log.exchanges[first].last]
     if not (branch.holds(last) and log.on(branch, first)):
         return 0
+    made = {call.call_id for message in upstream for call in message.calls}
     for position in range(log.entries[first].position, last.position + 1):
         entry = branch.entries[position]
         message = branch.messages[position]
-        if entry.version.key != message.key or entry.call_ids != message.call_ids:
+        if entry.version.key != message.key or not made.issuperset(message.call_ids):
             return 0
     return last.position + 1
 
