@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, cast
 
-from foldline.engines.core.branch import Branch
+from foldline.engines.core.branch import Branch, last_reply
 from foldline.engines.core.exchanges import (
     RECENT_EXCHANGES,
     recent_start,
@@ -35,7 +35,7 @@ class Preferences:
 
 PROFILES: dict[Profile, Preferences] = {
     "lean": Preferences(20_000, 6_000, 4_000, 0),
-    "balanced": Preferences(35_000, 11_000, 10_000, 0),
+    "balanced": Preferences(35_000, 12_000, 13_000, 0),
     "careful": Preferences(120_000, 30_000, 20_000, 8_000),
 }
 SHORT_TOKENS = 32_000
@@ -57,9 +57,10 @@ EARLY_SHARE = 0.07  # of the losses; the rest would come with the next rewrite a
 # first rewrite waits until it would add no more than this share to the bill so far.
 RISKED_SHARE = 0.1
 DENSEST = 3.0
-# Of the working set, when nothing is cached: either every request pays for it in full, or there has
-# been a pause, in which files may have changed and after which the work often turns elsewhere.
-UNCACHED_SHARE = 0.33
+# Of the working set, where every request pays for it in full. Likewise after a long pause, in which
+# files may have changed and after which the work often turns elsewhere.
+REDUCED_SHARE = 0.25
+LONG_PAUSE = 3600  # seconds
 WORKING_SHARE = 0.1  # of the window, less the system prompt
 LEAST_READ = 0.005  # where cache reads are free, a long view still slows every request
 ACCOUNT = "account"
@@ -124,8 +125,8 @@ class Scheduler:
     def working_set(self, turn: Turn) -> int:
         """Estimated tokens of file text and names that a rewrite carries over."""
         tokens = self.preferences.working_set_tokens / density(turn)
-        if turn.terms.cache_cold:
-            tokens *= UNCACHED_SHARE
+        if _write_price(turn) == 0 or _pause(turn) > LONG_PAUSE:
+            tokens *= REDUCED_SHARE
         return int(min(tokens, (turn.terms.window - turn.head_tokens) * WORKING_SHARE))
 
     def ceiling(self, turn: Turn) -> int:
@@ -254,6 +255,12 @@ class Scheduler:
             if turn.branch.messages[at].role == "user":
                 return tokens + (turn.branch.messages[at].tokens if at < recent else 0)
         return tokens
+
+
+def _pause(turn: Turn) -> float:
+    """Seconds since the previous request."""
+    last_asked = max(last_reply(turn.branch.messages) - 1, 0)
+    return turn.now - turn.branch.entries[last_asked].time
 
 
 def _last_block_tokens(turn: Turn) -> int:

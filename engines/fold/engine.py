@@ -4,7 +4,7 @@ A fold runs in the background, for the first of these reasons that applies:
 
 - Somebody asked for one. It takes all but the newest messages, and lands at once.
 - `trigger_tokens` is set, and that many tokens are new. Likewise.
-- The record's oldest chapters must soon shrink. It takes those chapters only.
+- The record has outgrown its budget. It takes the oldest chapters only.
 - There is no record, and a rewrite is near. It takes all but the newest messages.
 """
 

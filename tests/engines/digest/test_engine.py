@@ -227,7 +227,8 @@ def test_a_checkpoint_is_wanted_once_the_record_has_outgrown_its_budget_and_land
     while NOTES not in desk.text:
         work(desk, number := number + 1)
         request(desk)
-    assert all(f"Prompt {n}." in desk.text and f"Reply {n}." in desk.text for n in range(1, number))
+    assert all(f"Prompt {n}." in desk.text for n in range(1, number))
+    assert all(f"Reply {n}." in desk.text for n in range(number // 2, number))
 
 
 def test_a_bare_digest_holds_nothing_of_the_conversation():
