@@ -6,8 +6,8 @@ from tests.external.test_llama import serving_llama
 from tests.proxy.check.checking import checked
 
 pytestmark = [pytest.mark.external, pytest.mark.timeout(600)]
-# The model would ramble to the limit of every reply, so the token that ends one is favoured.
-TERSE = ("--logit-bias", "2+9")
+# The model would ramble for minutes, up to the request's own limit, so a grammar ends each reply.
+TERSE = ("--grammar", "root ::= [A-Za-z ,.]{1,40}")
 QUICK = ("--flash-attn", "off")  # which is slow on a CPU
 
 
