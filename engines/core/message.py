@@ -56,7 +56,15 @@ class Message(Struct, frozen=True, gc=False):
     is_block: bool = False  # the proxy wrote it to stand in for earlier messages
 
     @classmethod
-    def of(cls, raw: bytes, role: Role, parts: Iterable[Part], *, pinned: bool = False) -> Self:
+    def of(
+        cls,
+        raw: bytes,
+        role: Role,
+        parts: Iterable[Part],
+        *,
+        pinned: bool = False,
+        speaker: str = "",
+    ) -> Self:
         parts = tuple(parts)
         tokens = MESSAGE_TOKENS
         calls = []
@@ -68,6 +76,8 @@ class Message(Struct, frozen=True, gc=False):
             elif part.kind == "result":
                 results.append(part)
         key = _key(role, parts)
+        if speaker and role == "user":  # the model reads the name, and it tells people apart
+            key = fingerprint(key + speaker.encode(errors="replace"))
         return cls(raw, role, parts, key, tokens, tuple(calls), tuple(results), pinned)
 
     def owned(self) -> Self:

@@ -62,7 +62,8 @@ class Chat(Wire):
         role = ROLES.get(string(value.get("role")))
         if role is None:
             raise Unreadable("a message has no known role")
-        return lifetimes.kind_for(value).of(raw, role, _parts(value, role))
+        speaker = string(value.get("name"))
+        return lifetimes.kind_for(value).of(raw, role, _parts(value, role), speaker=speaker)
 
     def envelope(self, fields: Fields, leading: Sequence[Message]) -> Envelope:
         tools = objects(field_of(fields, "tools"))
@@ -165,7 +166,9 @@ class Chat(Wire):
 
     def _write(self, value: Json) -> Message:
         role = ROLES[value["role"]]
-        return lifetimes.kind_for(value).of(dumps(value), role, _parts(value, role))
+        speaker = string(value.get("name"))
+        kind = lifetimes.kind_for(value)
+        return kind.of(dumps(value), role, _parts(value, role), speaker=speaker)
 
 
 def _parts(value: Json, role: Role) -> Iterator[Part]:

@@ -15,6 +15,7 @@ from tests.proxy.sessions.crowd import (
     prying_model,
     script,
 )
+from tests.support.script import Answer, Call
 
 ENGINES = ("digest", "fold", "acp", "continuity")
 ENGINE_SETS = [chosen for size in range(1, 5) for chosen in combinations(ENGINES, size)]
@@ -76,3 +77,13 @@ async def test_a_store_that_joined_people_by_likeness_keeps_them_apart_from_now_
         await proxy.settled()
     await mingle(proxy, crowd(proxy, protocol, history, "old", 12, {}, places), "new")
     assert not leaks(upstream.received)
+
+
+async def test_people_who_differ_only_in_their_names_share_no_hidden_round(start_proxy, upstream):
+    proxy = await start_proxy(engines=["acp"])
+    upstream.queue(Answer(calls=[Call("search_context", {"query": "alice"})]), "Hello!", "Hello!")
+    await proxy.agent(history=[{"role": "user", "content": "Hi.", "name": "alice"}]).send()
+    bob = proxy.agent(history=[{"role": "user", "content": "Hi.", "name": "bob"}])
+    await bob.send()
+    await bob.say("Go on.")
+    assert "alice" not in upstream.requests[-1].text
