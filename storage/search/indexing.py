@@ -9,6 +9,7 @@ from foldline.storage.sql.database import (
     Dialect,
     Script,
     Statement,
+    can_write,
     run,
     run_among,
     run_each,
@@ -25,6 +26,7 @@ async def catch_up(database: Database, scope: Scope, patience: float = 0) -> Non
     """Index those of the scope's passages that wait now.
 
     For the first `patience` seconds, it gives way to whatever else the event loop has to do.
+    It stops when the disk is nearly full, since the last of the room is kept for deleting.
     """
     [(last,)] = await database.glance(Statement("SELECT max(passage) FROM unindexed", ()))
     scope, deadline = scope._replace(last=min(last or 0, scope.last)), time.monotonic() + patience
@@ -32,6 +34,8 @@ async def catch_up(database: Database, scope: Scope, patience: float = 0) -> Non
         while time.monotonic() < deadline and await _busy():
             await asyncio.sleep(BUSY_SECONDS)
         if not (some := await database.read(_waiting(scope, await _batch()))):
+            return
+        if not await can_write(database):
             return
         await database.write(_index(database.dialect, some))
         scope = scope._replace(first=some[-1] + 1)

@@ -123,3 +123,10 @@ def run_among(text: str, among: Iterable[Any], *values: Any) -> Script[list[Row]
 def blob(text: str) -> bytes:
     """Names are stored as bytes: PostgreSQL's text holds no NUL, and sorts by locale."""
     return text.encode(errors="replace")
+
+
+async def can_write(database: Database) -> bool:
+    """Whether a write would leave the room that deleting needs."""
+    if not database.has_room():
+        await database.footprint(0)  # emptying the WAL may be enough
+    return database.has_room()

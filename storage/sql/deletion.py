@@ -72,8 +72,7 @@ class Deleter:
         newest = 0.0  # what is written from here on waits for the next run, so that this one ends
         while await self._database.read(self._dialect.size()) > max_bytes:
             # The index is part of the size, and a deleted session frees only what is indexed.
-            if self._database.has_room():
-                await catch_up(self._database, Scope())
+            await catch_up(self._database, Scope())
             stored = await self._database.read(sessions.oldest())
             newest = newest or max((row.updated for row in stored), default=0)
             held = sum(row.size for row in stored)

@@ -8,7 +8,7 @@ import asyncio
 
 from foldline.storage.search.indexing import catch_up
 from foldline.storage.search.scope import Scope
-from foldline.storage.sql.database import Database, Full
+from foldline.storage.sql.database import Database, Full, can_write
 from foldline.storage.sql.sessions import ROW_BYTES
 from foldline.storage.store import CROWDED_SHARE, Batch
 
@@ -28,9 +28,7 @@ class Quota:
 
     async def admit(self, batch: Batch) -> None:
         """Raises `Full` unless there is room to write."""
-        if not self._database.has_room():
-            await self._database.footprint(0)  # emptying the WAL may be enough
-        if not self._database.has_room():
+        if not await can_write(self._database):
             raise Full("The disk is nearly full, so nothing more is stored. Free some space.")
         if self._max_bytes is None:
             return

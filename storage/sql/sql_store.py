@@ -93,7 +93,9 @@ class SqlStore:
         owner: str | None = None,
         accept: Callable[[Hit], bool] | None = None,
     ) -> list[Hit]:
-        return await search(self._database, query, limit, session, owner, accept or bool)
+        hits = await search(self._database, query, limit, session, owner, accept or bool)
+        self._untidy.set()  # a search indexes what waits
+        return hits
 
     async def listing(self, session: str) -> Listing | None:
         return await self._database.read(sessions.listing(session))
@@ -137,8 +139,7 @@ class SqlStore:
         return value
 
     async def _index(self) -> None:
-        if self._database.has_room():
-            await catch_up(self._database, Scope(), INDEX_PATIENCE_SECONDS)
+        await catch_up(self._database, Scope(), INDEX_PATIENCE_SECONDS)
         self._untidy.set()
 
     async def _keep_up(

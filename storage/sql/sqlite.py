@@ -219,6 +219,11 @@ class SqliteDatabase:
         self._keep_spare(connection)
 
     def _keep_spare(self, connection: sqlite3.Connection) -> None:
+        """On a nearly full disk, a deletion that is under way may need what is free."""
+        if self._file.has_room():
+            self._take_spare(connection)
+
+    def _take_spare(self, connection: sqlite3.Connection) -> None:
         self._file.keep_spare(_transact(connection, "BEGIN", self.dialect.size()))
 
     def _make_room(self, connection: sqlite3.Connection) -> None:
@@ -248,7 +253,8 @@ class SqliteDatabase:
                 connection.execute("VACUUM")
         finally:
             _empty_wal(connection)
-        self._keep_spare(connection)
+            # However full the disk is, the next deletion needs the room that this one was given.
+            self._take_spare(connection)
 
     def _shrink(self, connection: sqlite3.Connection) -> None:
         """Give the free pages back to the disk, a few at a time."""

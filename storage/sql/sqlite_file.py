@@ -65,18 +65,21 @@ class SqliteFile:
         return free > LEAST_FREE_BYTES + self.bytes_in("-wal")
 
     def keep_spare(self, database_bytes: int) -> None:
-        """Hold the room for a checkpoint and for one step of a deletion."""
+        """Hold the room for a checkpoint and for one step of a deletion, or what there is."""
         growth = max(database_bytes - self.bytes_in(""), 0)
         wanted = growth + min(STEP_BYTES, database_bytes // 16) + 2 * SPARE_GRAIN
-        missing = wanted - wanted % SPARE_GRAIN - self.bytes_in("-spare")
-        if not missing or not self.has_room():
+        held = self.bytes_in("-spare")
+        free = shutil.disk_usage(self.path.parent).free
+        wanted = min(wanted, max(held + free - SPARE_GRAIN, held))
+        wanted -= wanted % SPARE_GRAIN
+        if wanted == held:
             return
         path = self._beside("-spare")
         _create(path)
         with path.open("ab") as spare:
             # Random, because a file system that compresses would keep no room for zeros.
-            spare.write(os.urandom(max(missing, 0)))
-            spare.truncate(wanted - wanted % SPARE_GRAIN)
+            spare.write(os.urandom(max(wanted - held, 0)))
+            spare.truncate(wanted)
 
     def give_up_spare(self) -> None:
         self._beside("-spare").unlink(missing_ok=True)

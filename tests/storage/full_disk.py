@@ -8,6 +8,7 @@ from pathlib import Path
 
 from foldline.storage.opening import open_store
 from foldline.storage.sql import sql_store
+from foldline.storage.sql.sqlite import SqliteDatabase
 from foldline.storage.store import StoreError
 from tests.storage.batches import holds, prose, say
 
@@ -19,8 +20,28 @@ def fill(path):
     assert not shutil.disk_usage(path).free
 
 
+def watch_tidying():
+    """Gives a function that waits for a whole run of the upkeep that keeps the spare file."""
+    tidy = SqliteDatabase.tidy
+    waiting = []
+
+    async def watched(database):
+        waited_for_this_run = list(waiting)
+        await tidy(database)
+        for event in waited_for_this_run:
+            event.set()
+
+    async def next_tidying():
+        waiting.append(asyncio.Event())
+        await waiting[-1].wait()
+
+    SqliteDatabase.tidy = watched
+    return next_tidying
+
+
 async def main(folder, filler):
     sql_store.UPKEEP_DELAY_SECONDS = 0
+    next_tidying = watch_tidying()
     location = str(folder / "log.db")
     store = await open_store(location)
     stored = 0
@@ -29,7 +50,7 @@ async def main(folder, filler):
             await say(store, prose(stored, 900), session=f"s{stored // 10}", time=float(stored))
             stored += 1
     await store.search("anything", 1)
-    await asyncio.sleep(0.2)
+    await next_tidying()
     if filler != "foldline":
         fill(folder / "other")
     assert await store.delete("s0")
