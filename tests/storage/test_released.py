@@ -20,6 +20,7 @@ EVERY_KIND = """entry revision sequel head trim plan notice rounds exchange dige
 summary compaction handoff fold.attempt fold.scan fold.commit fold.request acp.marks unsigned
 continuity.checkpoint continuity.rollover continuity.gate continuity.notified"""
 WINDOW = 30_000
+DAY_SECONDS = 86_400
 PRUNED_WITHOUT_HEADER = 0  # the session whose client cleared its second result
 
 
@@ -83,8 +84,9 @@ async def test_every_record_report_and_text_is_read_back(released, opened, locat
 @pytest.mark.parametrize("number", range(7))
 async def test_a_session_carries_on(released, location, start_proxy, upstream, number):
     session = released["sessions"][number]
-    # With room to spare, nothing calls for a rewrite before the old view has been seen.
-    proxy = await start_proxy(db=location, window=4 * WINDOW)
+    # With room to spare and a warm cache, no rewrite comes before the old view has been seen.
+    now = max(report["time"] for report in session["reports"]) + 1
+    proxy = await start_proxy(db=location, window=4 * WINDOW, clock=lambda: now)
     assert proxy.server.token == released["token"]
     agent = proxy.agent(pause=proxy.settled, **session["agent"])
     await agent.say("Carry on.")
@@ -98,6 +100,7 @@ async def test_a_session_carries_on(released, location, start_proxy, upstream, n
     else:
         assert all(block in view.text for block in session["blocks_in_view"])
 
+    now += DAY_SECONDS
     upstream.window = WINDOW
     agent.headers["X-Foldline-Window"] = str(WINDOW)
     if agent.tools:

@@ -11,6 +11,7 @@
 """
 
 import asyncio
+import time
 from contextlib import AsyncExitStack
 
 import aiohttp
@@ -25,7 +26,8 @@ async def settled(server, lasting):
 
 
 class RunningProxy:
-    def __init__(self, clients, **settings):
+    def __init__(self, clients, clock=time.time, **settings):
+        self._clock = clock
         self.settings, self._clients = settings, clients
         self._stack, self._agents = AsyncExitStack(), []
 
@@ -34,7 +36,8 @@ class RunningProxy:
         from foldline.proxy.config import Settings
         from foldline.proxy.http.server import serving
 
-        self.server = await self._stack.enter_async_context(serving(Settings(**self.settings)))
+        server = serving(Settings(**self.settings), self._clock)
+        self.server = await self._stack.enter_async_context(server)
         self.url, self._lasting = self.server.url, set(self.server.tasks)
         for agent in self._agents:
             agent.url = self.url
