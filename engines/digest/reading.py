@@ -93,7 +93,7 @@ class Reading(Scan):
             return False
         # Its reminders are not the newest, so they must not take the place of later ones.
         lines = [_quote(piece, position) for piece in said if piece.kind in QUOTED]
-        self._lines[position] = lines + _attachments(message, position)
+        self._lines[position] = lines + _attachments(branch, position)
         return True
 
     def _spoken(self, message: Message, position: int) -> list[Line]:
@@ -115,7 +115,7 @@ class Reading(Scan):
             self._rank_reply(Claim.REMARK)
         elif _answers(said, reply):
             self._rank_reply(Claim.ASKED)
-        return self._quotes(said, position, None) + _attachments(message, position)
+        return self._quotes(said, position, None) + _attachments(branch, position)
 
     def _rank_reply(self, claim: Claim) -> None:
         """Words beside a call are a remark, unless the call puts a question to the user."""
@@ -226,11 +226,15 @@ def _quote(piece: Said, position: int) -> Line:
     return Line(position, claim, text, tag, source)
 
 
-def _attachments(message: Message, position: int) -> list[Line]:
+def _attachments(branch: Branch, position: int) -> list[Line]:
     """An image or a file leaves a mark, by whose ref the model can see it again."""
-    kinds = [part.kind for part in message.parts if part.kind in ("image", "other")]
-    if not kinds:
+    message = branch.messages[position]
+    marks = [
+        f"[image {branch.ref(position, index)}]" if part.kind == "image" else "[attachment]"
+        for index, part in enumerate(message.parts)
+        if part.kind in ("image", "other")
+    ]
+    if not marks:
         return []
-    marks = " ".join("[image]" if kind == "image" else "[attachment]" for kind in kinds)
     beside_words = message.role == "user" and message.prose.strip()
-    return [Line(position, Claim.REPLY if beside_words else Claim.DEED, marks)]
+    return [Line(position, Claim.REPLY if beside_words else Claim.DEED, " ".join(marks))]

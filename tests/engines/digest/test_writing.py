@@ -253,7 +253,7 @@ def test_no_record_names_a_tool(desk):
 def test_an_old_image_leaves_its_ref(desk):
     desk.say([IMAGE])
     desk.say()
-    assert "m00003 [image]" in digested(desk)
+    assert "[image m00003.1]" in digested(desk)
 
 
 def test_a_command_keeps_its_folder_and_its_end_and_a_pipe_claims_no_success(desk):
