@@ -42,8 +42,17 @@ for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
 os.write(1, b"ready %d\\n" % os.isatty(0))
 sys.stdin.read()
 """
-# Makes its input its controlling terminal, as a login does.
-LOGIN = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+# Starts a command as a login does: with no signal ignored, whatever pytest has inherited, and with
+# a terminal on its input as its controlling terminal.
+LOGIN = """
+import os, signal, sys
+for number in signal.valid_signals():
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, signal.SIG_DFL)
+if os.isatty(0):
+    os.login_tty(0)
+os.execv(sys.argv[1], sys.argv[1:])
+"""
 
 
 @pytest.fixture
@@ -53,7 +62,7 @@ async def launch(tmp_path, database):
     async def start(code, *options, terminal=None, program=sys.executable, **env):
         command = [FOLDLINE, "run", "--db", database, *options, "--", program, "-c", code]
         process = await asyncio.create_subprocess_exec(
-            *([sys.executable, "-c", LOGIN] if terminal else []),
+            *[sys.executable, "-Sc", LOGIN],
             *command,
             cwd=tmp_path,
             env={"HOME": str(tmp_path), "PATH": os.defpath, **env},
