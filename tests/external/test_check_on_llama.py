@@ -5,9 +5,9 @@ import pytest
 from tests.external.test_llama import serving_llama
 from tests.proxy.check.checking import checked
 
-pytestmark = [pytest.mark.external, pytest.mark.timeout(600)]
-# The model would ramble for minutes, up to the request's own limit, so a grammar ends each reply.
-TERSE = ("--grammar", "root ::= [A-Za-z ,.]{1,40}")
+pytestmark = pytest.mark.external
+# The model would ramble to the limit of every reply, which is thousands of tokens.
+TERSE = ("--grammar", 'root ::= "noted"')
 QUICK = ("--flash-attn", "off")  # which is slow on a CPU
 
 

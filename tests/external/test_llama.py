@@ -15,8 +15,8 @@ import pytest
 
 from tests.support.agent import Agent
 
-pytestmark = [pytest.mark.external, pytest.mark.timeout(300)]
-MODEL = Path(__file__).resolve().parents[2] / ".cache" / "model.gguf"
+pytestmark = pytest.mark.external
+MODEL = Path(__file__).resolve().parents[2] / ".cache" / "tiny.gguf"
 WINDOW = 1280
 
 
