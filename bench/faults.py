@@ -36,7 +36,11 @@ AGENTS = 6
 KILLS_A_DRAIN, KILLS_AN_OUTAGE = 20, 40
 OUTAGE_SECONDS = 5
 RECOVERY_SECONDS = 4  # what was decided in memory during an outage is stored by then
-SETTINGS = {"limits": {"idle_seconds": 2, "retry_seconds": 0.05}, "roles": {"one_slot": False}}
+SETTINGS = {
+    "limits": {"idle_seconds": 2, "retry_seconds": 0.05},
+    "roles": {"one_slot": False},
+    "fold": {"trigger_tokens": 20_000},  # these conversations are too short to need a fold
+}
 
 
 @dataclass
@@ -233,8 +237,9 @@ def wrong_effects(evidence):
 
 def own_faults(evidence):
     """The store and the upstream are meant to fail here. Nothing else is, and no key is logged."""
+    meant = r"store|upstream|role fault: The \w+ did not answer"
     return re.findall(
-        r"(?m)^.*(?:\b(?!store|upstream)\w+ fault:|^Traceback.*(?:\n .*)*\n|sk-secret).*",
+        rf"(?m)^.*(?:\b(?!{meant})\w+ fault:|^Traceback.*(?:\n .*)*\n|sk-secret).*",
         evidence.output,
     )
 

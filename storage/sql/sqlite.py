@@ -4,7 +4,7 @@ import asyncio
 import sqlite3
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -97,16 +97,7 @@ class _Worker:
         except RuntimeError:
             raise StoreError(f"The database {self._file.path} has been closed.") from None
 
-        timer: asyncio.TimerHandle
-
-        def give_up() -> None:
-            nonlocal timer
-            if (left := self._patience(since)) > 0:
-                timer = loop.call_later(left, give_up)
-            else:
-                queued.cancel()
-
-        timer = loop.call_later(WAIT_SECONDS, give_up)
+        timer = loop.call_later(WAIT_SECONDS, self._give_up, queued, since)
         try:
             return await asyncio.wrap_future(queued)
         except asyncio.CancelledError:
@@ -115,6 +106,13 @@ class _Worker:
             raise StoreError(f"The database {self._file.path} is locked or busy.") from None
         finally:
             timer.cancel()
+
+    def _give_up(self, queued: Future[T], since: float) -> None:
+        left = self._patience(since)
+        if left <= 0:
+            queued.cancel()
+        elif not queued.done():
+            asyncio.get_running_loop().call_later(left, self._give_up, queued, since)
 
     def _patience(self, since: float) -> float:
         """Time in the queue counts, so that waits do not add up, unless the queue is moving."""

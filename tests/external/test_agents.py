@@ -21,6 +21,7 @@ pytestmark = [pytest.mark.external, pytest.mark.timeout(240)]
 
 STEPS = 64
 BURIED = "line 150 of part 3 in the listing"
+ALSO_BURIED = "line 220 of part 7 in the listing"  # which no search for the first brings up
 TITLE = "Reading the listing"
 SUMMARY = "The listing has been read part by part, and all that is left is to report back on it."
 
@@ -98,9 +99,9 @@ def sealed_summary():
     return Raw(b"".join(map(event, events)))
 
 
-def search(request):
-    assert BURIED not in request.text
-    return Answer("", [Call("search_context", {"query": f'"{BURIED}"'})], "I need part 3 again.")
+def search(request, line=BURIED):
+    assert line not in request.text
+    return Answer("", [Call("search_context", {"query": f'"{line}"'})], "I need that part again.")
 
 
 def retrieve(request):
@@ -135,13 +136,14 @@ async def test_a_task_outgrows_the_window_and_the_agent_never_compacts(kind, ups
         assert len(model.children) == 2
         assert "The child has finished." in own[-1].text
         last = own[-1]
-        upstream.queue(search, retrieve)
+        upstream.queue(partial(search, line=ALSO_BURIED), retrieve)
         resume = shlex.split(re.search("to resume: (.*)", model.said)[1])
         assert resume[:5] == ["foldline", "run", "--window", str(WINDOW), "--"]
         agent.resuming = resume[-2:]
-        await model.finishes("Once more.", resume=True)
-        assert own[-3].cached >= 0.95 * min(last.tokens, own[-3].tokens)  # it may be a rewrite
-        assert BURIED in own[-1].results[0]
+        line = await model.finishes("Once more.", resume=True)
+        assert own[-3].cached > 0
+        assert own[-3].cached >= 0.95 * last.tokens or " 1 rewrite." in line
+        assert ALSO_BURIED in own[-1].results[0]
         assert not model.compactions
     assert len(await model.sessions()) == 1 + delegates
 

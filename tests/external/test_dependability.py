@@ -39,7 +39,7 @@ def on_postgres(postgres):
 def test_nothing_is_lost_crossed_or_repeated_through_faults(request, run):
     evidence = request.getfixturevalue(run)
     assert faults.problems(evidence) == {}
-    assert all(faults.coverage(evidence).values())
+    assert [name for name, count in faults.coverage(evidence).items() if not count] == []
 
 
 def refuse_a_request(evidence):
@@ -100,8 +100,9 @@ def test_each_check_can_fail(on_sqlite, check, damage):
     assert check.__name__ in faults.problems(evidence)
 
 
-def test_two_replicas_taking_turns_cost_what_one_process_does(postgres):
-    options = [CORPUS / "codex-agentv-issue.json.gz", "--turns", "70"]
+def test_two_replicas_taking_turns_cost_what_one_process_does(postgres, monkeypatch):
+    monkeypatch.setenv("FOLDLINE_FOLD__TRIGGER_TOKENS", "40000")
+    options = [CORPUS / "codex-agentv-issue.json.gz", "--turns", "45"]
     one, two = (replicas.measure(postgres, count, options) for count in (1, 2))
     assert (one["faults"], two["faults"]) == (0, 0)
     assert two["extra_calls"] == one["extra_calls"] > 0

@@ -118,6 +118,10 @@ class Upstream:
         except (asyncio.CancelledError, ConnectionError):
             request.abandoned.set()
             raise
+        except AssertionError as error:
+            # A client would only see a status of 500, and try again.
+            self.violations.append(f"{request!r}: the script's own check failed: {error}")
+            raise
 
     def _other(self, request):
         model = {"id": MODEL, "object": "model", "created": 0, "owned_by": "mock"}
