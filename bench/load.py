@@ -117,7 +117,9 @@ async def soak(turns, db, *flags):
             agent = None
             for number in numbers:
                 if agent is None or agent.size > HISTORY_BYTES:
-                    agent = TimedAgent(upstream, PROTOCOLS[number % 3], seed=next(seeds))
+                    agent = TimedAgent(
+                        upstream, PROTOCOLS[number % len(PROTOCOLS)], seed=next(seeds)
+                    )
                 await _turn(agent, client, server)
                 if number % (turns // SOAK_SAMPLES) == 0:
                     samples.append(server.rss_mb)

@@ -1,12 +1,14 @@
-"""Fixtures for every test. `tests/support/` documents what they give."""
+"""Fixtures for every test. `tests/support/` documents what they give.
+
+The SDKs take seconds to import, and each test of a real agent starts a pytest of its own. So only
+the fixtures that need them import them.
+"""
 
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.agent import Clients
-from tests.support.running import RunningProxy
 from tests.support.script import PROTOCOLS
 from tests.support.upstream import Upstream
 
@@ -57,6 +59,8 @@ async def upstream():
 @pytest.fixture
 async def clients():
     """For an agent that talks to something else: `Agent(clients, upstream.url, protocol)`."""
+    from tests.support.agent import Clients
+
     shared = Clients()
     yield shared
     await shared.close()
@@ -77,15 +81,22 @@ def postgres():
 
 
 @pytest.fixture
+def postgres_database(postgres):
+    return postgres.emptied_database()
+
+
+@pytest.fixture
 def database(request, tmp_path):
     if ON_POSTGRES:
-        return request.getfixturevalue("postgres").fresh_database()
+        return request.getfixturevalue("postgres_database")
     return str(tmp_path / "foldline.db")
 
 
 @pytest.fixture
 async def start_proxy(upstream, clients, database):
     """`await start_proxy(**settings)`. The proxies of one test share `database` unless told."""
+    from tests.support.running import RunningProxy
+
     started = []
 
     async def start(**changes):

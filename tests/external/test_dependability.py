@@ -23,6 +23,7 @@ pytestmark = [pytest.mark.external, pytest.mark.timeout(400)]
 
 CORPUS = replicas.YARDSTICK.parents[1] / "corpus"
 WINDOW = 20_000
+ONE_RUN = pytest.mark.xdist_group("on_sqlite")  # one worker, so that the run is made once
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +36,7 @@ def on_postgres(postgres):
     return asyncio.run(faults.run(kills=5, seed=2, postgres=postgres))
 
 
-@pytest.mark.parametrize("run", ["on_sqlite", "on_postgres"])
+@pytest.mark.parametrize("run", [pytest.param("on_sqlite", marks=ONE_RUN), "on_postgres"])
 def test_nothing_is_lost_crossed_or_repeated_through_faults(request, run):
     evidence = request.getfixturevalue(run)
     assert faults.problems(evidence) == {}
@@ -75,6 +76,7 @@ def log_a_fault(evidence):
     evidence.output += "10:00:00 engine fault: Digest: KeyError\n"
 
 
+@ONE_RUN
 @pytest.mark.parametrize(
     ("check", "damage"),
     list(

@@ -29,7 +29,7 @@ def run(*command, **options):
 
 @pytest.fixture
 def environment(tmp_path, monkeypatch):
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     monkeypatch.setenv("PATH", f"{tmp_path}/venv/bin:{os.environ['PATH']}")
     monkeypatch.setenv("FOLDLINE_ADMIN_TOKEN", TOKEN)
     monkeypatch.setenv("FOLDLINE_FOLD__TRIGGER_TOKENS", "20000")
@@ -73,12 +73,14 @@ async def test_the_dockerfiles_commands_install_start_and_check_it(
     environment, upstream, clients, tmp_path, monkeypatch
 ):
     """No Docker engine is used, so the image's user and volume are not exercised."""
+    run(UV, "pip", "install", "-q", "-p", environment, "pip")
     lines = (ROOT / "Dockerfile").read_text().replace("\\\n", " ").splitlines()
     steps = [line.split(" ", 1) for line in lines if line]
     given = dict(steps)
     for name in re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE):
         (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, tmp_path / name)
     settings = dict(pair.split("=") for pair in given["ENV"].split()) | {
+        "PIP_COMPILE": "false",  # most modules are never imported
         "FOLDLINE_HOST": "127.0.0.1",
         "FOLDLINE_DB": str(tmp_path / "data" / "log.db"),
         "FOLDLINE_UPSTREAM": f"{upstream.url}/v1",

@@ -7,7 +7,7 @@ from foldline.storage.opening import open_store
 def location(request, tmp_path):
     if request.param == "sqlite":
         return str(tmp_path / "foldline.db")
-    return request.getfixturevalue("postgres").fresh_database()
+    return request.getfixturevalue("postgres_database")
 
 
 @pytest.fixture

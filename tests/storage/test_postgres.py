@@ -12,8 +12,8 @@ from tests.support.postgres import PASSWORD
 
 
 @pytest.fixture
-def location(postgres):
-    return postgres.fresh_database()
+def location(postgres_database):
+    return postgres_database
 
 
 async def test_missing_driver_names_the_extra(opened, monkeypatch):

@@ -1,5 +1,4 @@
 import asyncio
-import re
 import resource
 import sqlite3
 import subprocess
@@ -55,19 +54,25 @@ async def test_deletion_leaves_no_text_or_term_in_any_file(store, location, by_p
     traces = [secret[-9:].encode() for secret in secrets] + [pack(secrets[0].encode())]
     # The index leaves out the letters that a term shares with the one before.
     traces += [word[3:].encode() for word in set(prose("long", 5000).split())]
-    pattern = re.compile(b"|".join(map(re.escape, traces)))
+
+    def traces_in(data):
+        return {trace for trace in traces if trace in data}
+
     await store.search("index what there is", 1)
     await say(store, "never indexed " + secrets[0], session="gone", time=1.0)
     before = on_disk(location)
-    assert len(set(pattern.findall(before))) > 450
+    assert len(traces_in(before)) > 450
     assert await (store.prune(1.5, None) if by_pruning else store.delete("gone"))
     after = on_disk(location)
-    assert pattern.findall(after) == []
+    assert not traces_in(after)
     assert len(after) < len(before) / 2
     assert await numbers(store, prose(1007, 1), 1, session="kept") == [8]
 
 
-async def test_scrub_that_a_reader_held_up_is_finished_by_the_next_deletion(store, location):
+async def test_scrub_that_a_reader_held_up_is_finished_by_the_next_deletion(
+    store, location, monkeypatch
+):
+    monkeypatch.setattr("foldline.storage.sql.sqlite.SCRUB_WAIT_SECONDS", 1)
     await say(store, "xylophone")
     with closing(sqlite3.connect(location)) as reader:
         reader.execute("BEGIN")

@@ -61,6 +61,12 @@ class Postgres:
         self._run("psql", self._url("postgres"), "-X", "-c", f"CREATE DATABASE {name}")
         return self._url(name)
 
+    def emptied_database(self):
+        """The URL of the one database that tests use in turn, which is far quicker than new ones."""
+        url = self._url("postgres")
+        self._run("psql", url, "-X", "-c", "DROP SCHEMA IF EXISTS foldline CASCADE")
+        return url
+
     def restore(self, url, dump):
         """Run the output of `pg_dump` in a database."""
         self._run("psql", url, "-X", "-q", "-v", "ON_ERROR_STOP=1", given=dump)
