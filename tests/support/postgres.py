@@ -62,7 +62,7 @@ class Postgres:
         return self._url(name)
 
     def emptied_database(self):
-        """The URL of the one database that tests use in turn, which is far quicker than new ones."""
+        """The URL of a database that tests use in turn, which is far quicker than new ones."""
         url = self._url("postgres")
         self._run("psql", url, "-X", "-c", "DROP SCHEMA IF EXISTS foldline CASCADE")
         return url
