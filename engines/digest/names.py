@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_left
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from foldline.engines.core.branch import Branch
@@ -23,8 +24,10 @@ ESCAPE = re.compile(r"\\[nrt]")
 DIGIT = re.compile(r"\d")
 FILE_PATH = re.compile(r"/[^/]{1,200}\.[a-z]{1,4}$")
 
-SEEN_MESSAGES = 300
-SEEN_TOKENS = 150_000
+SEEN_MESSAGES = 600
+SEEN_TOKENS = 150_000  # further back, only short messages such as calls are searched
+SHORT_TOKENS = 200
+LEAST_WORTH = 0.002  # for each character; a less likely name would cost more than it saves
 PATIENCE = 12  # messages, over which the chance that a name is needed fades
 CROWD = 40  # names; among more than these, each counts for much less
 FADE = 0.8
@@ -108,12 +111,12 @@ class Names:
                 tokens -= message.tokens
 
 
-def _newest(branch: Branch) -> range:
+def _newest(branch: Branch) -> Iterator[int]:
     """The positions in which names are looked for, newest first."""
-    stop = len(branch)
     within_tokens = bisect_left(branch.totals, branch.tokens() - SEEN_TOKENS) - 1
-    oldest = max(within_tokens, stop - SEEN_MESSAGES, 0)
-    return range(stop - 1, oldest - 1, -1)
+    for position in reversed(range(len(branch))[-SEEN_MESSAGES:]):
+        if position >= within_tokens or branch.messages[position].tokens < SHORT_TOKENS:
+            yield position
 
 
 def _names_of(message: Message) -> tuple[str, ...]:
@@ -152,6 +155,8 @@ def likely_names(sightings: list[Sighting], scope: Scope, shown: str, tokens: in
     room = (tokens - FRAME_TOKENS) * CHARACTERS_PER_TOKEN
     chosen: set[str] = set()
     for name in sorted(worth, key=worth.__getitem__, reverse=True):
+        if worth[name] < LEAST_WORTH:
+            break
         if name in in_view:
             continue
         within = _spelled_by({name})

@@ -295,3 +295,14 @@ def test_a_retry_outside_the_sandbox_is_told_from_a_plain_one(desk):
 def test_a_long_diff_is_not_called_a_search(desk):
     desk.call("Bash", "+ a new line\n" * 100, command="git diff HEAD")
     assert "read (git diff)" in digested(desk)
+
+
+def test_names_are_listed_only_if_they_are_likely_to_be_needed(desk):
+    hashes = [f"{number * 2654435761:x}deadbeef7" for number in range(1, 400)]
+    desk.call("Grep", "\n".join(hashes), pattern="commit")
+    desk.call("Grep", "billing/totals.py: def round_line", pattern="round")
+    for _ in range(20):
+        desk.call("Grep", "none", pattern="filler")
+    names = digested(desk).partition("Names seen lately:")[2]
+    assert "billing/totals.py" in names
+    assert "deadbeef" not in names
