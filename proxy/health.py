@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from foldline.engines.economics.report import Report, Totals
 
+REPEAT_SECONDS = 60  # a fault that repeats within this time is counted, but not listed again
+
 log = logging.getLogger("foldline")
 
 
@@ -29,10 +31,13 @@ class Health:
 
     def fault(self, kind: str, cause: str, error: BaseException | None = None) -> None:
         self.fault_counts[kind] += 1
-        now, last = self._clock(), self.faults[-1] if self.faults else None
-        if last is None or (last.kind, last.cause) != (kind, cause) or now - last.time > 60:
-            self.faults.append(Fault(now, kind, cause))
-            log.warning("%s fault: %s", kind, cause, exc_info=error)
+        now = self._clock()
+        if self.faults:
+            last = self.faults[-1]
+            if last.kind == kind and last.cause == cause and now - last.time <= REPEAT_SECONDS:
+                return
+        self.faults.append(Fault(now, kind, cause))
+        log.warning("%s fault: %s", kind, cause, exc_info=error)
 
     def passed(self, status: int, what: str, bypass: str = "") -> None:
         """A request that belongs to no session."""

@@ -187,11 +187,10 @@ def _validate(
     lowest = min(tiers) if item.merges and tiers else 1
     consumed = [block for block in blocks if (block.kind, block.tier) == ("summary", lowest)]
     staying = [block for block in blocks if block not in consumed]
-    inside = [
-        unit
-        for unit in layout.units
-        if unit.start in span and not any(b.start <= unit.start < b.stop for b in staying)
-    ]
+    inside = []
+    for unit in layout.units:
+        if unit.start in span and not any(b.start <= unit.start < b.stop for b in staying):
+            inside.append(unit)
     raw = [unit for unit in inside if unit.start not in layout.protected]
     protected = layout.protections(inside)
     if not raw and not (item.merges and consumed):

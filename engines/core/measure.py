@@ -37,7 +37,8 @@ class Unit:
 
 def units(turn: Turn) -> list[Unit]:
     """Everything in the view but blocks and notices."""
-    view, found = turn.view, list[Unit]()
+    view = turn.view
+    found: list[Unit] = []
     kept = {position for cover in view.covers for position in cover.kept}
     for position, message in zip(view.positions, view.messages, strict=True):
         if message.own or view.cover(position):
@@ -50,7 +51,8 @@ def units(turn: Turn) -> list[Unit]:
 
 def tool_tokens(messages: Iterable[Message]) -> Counter[str]:
     """Calls and their results, by tool."""
-    sizes, names = Counter[str](), dict[str, str]()
+    sizes: Counter[str] = Counter()
+    names: dict[str, str] = {}
     for message in messages:
         names.update((call.call_id, call.name) for call in message.calls)
         for part in (*message.calls, *message.results):
@@ -59,8 +61,8 @@ def tool_tokens(messages: Iterable[Message]) -> Counter[str]:
 
 
 def breakdown(turn: Turn) -> str:
-    view, terms = turn.view, turn.terms
-    messages = [*view.messages, *turn.rounds]
+    terms = turn.terms
+    messages = [*turn.view.messages, *turn.rounds]
     tools = tool_tokens(messages)
     own = sum(message.tokens for message in messages if message.own)
     sizes = {

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from foldline.engines.core.branch import Branch
-from foldline.engines.core.features import Features, lookup_names
+from foldline.engines.core.features import Features
 from foldline.engines.core.log import Log
 from foldline.engines.core.message import Message, Part
 from foldline.engines.core.records import Block, Cover, EngineState, Notice, Plan, Trim
@@ -112,12 +112,6 @@ class Turn:
         return self.terms.tool_names.get(name, name)
 
     @property
-    def lookup_tools(self) -> tuple[str, str]:
-        """The tools that search and read, by the names that the model sees."""
-        search, read = lookup_names(self.terms.features)
-        return self.tool_name(search), self.tool_name(read)
-
-    @property
     def next_block(self) -> int:
         return len(self.log.blocks) + 1
 
@@ -149,25 +143,36 @@ class Turn:
         return block
 
     def cover(self, block: Block, keep: Iterable[int] = ()) -> Cover:
-        """Use a block in a plan. The units of `keep`, and pinned ones, are still sent."""
+        """Use a block in a plan. The messages at `keep`, and pinned ones, are still sent.
+
+        Each brings its whole unit, so that no call is parted from its result.
+        """
         span = range(block.start, block.stop)
         messages = self.branch.messages
-        wanted = [*(at for at in keep if at in span), *(at for at in span if messages[at].pinned)]
-        units = (range(self.branch.unit_start(at), self.branch.unit_stop(at)) for at in wanted)
-        kept = tuple(sorted({at for unit in units for at in unit}))
-        return Cover(block.start, block.stop, block.number, kept)
+        asked = [at for at in keep if at in span]
+        pinned = [at for at in span if messages[at].pinned]
+        kept: set[int] = set()
+        for at in asked + pinned:
+            kept.update(range(self.branch.unit_start(at), self.branch.unit_stop(at)))
+        return Cover(block.start, block.stop, block.number, tuple(sorted(kept)))
 
     def rewrite(
         self, reason: str, covers: Iterable[Cover] | None = None, trims: Iterable[Trim] = ()
     ) -> Plan:
         """Make a plan of these covers (or those in force) and these trims beside those in force."""
         view = self.view
-        chosen = sorted(view.covers if covers is None else covers, key=lambda cover: cover.start)
+        if covers is None:
+            covers = view.covers
+        chosen = sorted(covers, key=lambda cover: cover.start)
         self._check(chosen)
         earlier = view.plan.trims if view.plan else ()
         newest = {(trim.entry, trim.key, trim.part): trim for trim in (*earlier, *trims)}
-        probe = View(covers=chosen)
-        shown = (t for t in newest.values() if not probe.cover(self.log.entries[t.entry].position))
+        planned = View(covers=chosen)
+        shown = []
+        for trim in newest.values():
+            position = self.log.entries[trim.entry].position
+            if not planned.cover(position):
+                shown.append(trim)
         number = len(self.log.plans) + 1
         plan = Plan(number, self.branch.tip.number, tuple(chosen), tuple(shown), reason, self.now)
         self.log.add(plan)

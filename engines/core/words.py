@@ -73,7 +73,8 @@ def near_misses(word: str) -> list[str]:
     alphabet = [letter for letter in alphabet if letter.isalpha() and not letter.isupper()]
     found = set()
     for at in range(len(word) + 1):
-        left, right = word[:at], word[at:]
+        left = word[:at]
+        right = word[at:]
         found |= {left + right[1:], left + right[1:2] + right[:1] + right[2:]}
         found |= {left + letter + rest for letter in alphabet for rest in (right, right[1:])}
     return sorted(found - {word})
@@ -118,7 +119,8 @@ def _densest(text: str, stems: list[str]) -> int:
             held[window.popleft()[0]] -= 1
         weight = sum(len(stem) for stem, count in held.items() if count)
         if weight > best:
-            best, offset = weight, window[0].start()
+            best = weight
+            offset = window[0].start()
     return offset
 
 

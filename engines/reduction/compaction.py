@@ -54,13 +54,13 @@ def spared(turn: Turn, spans: Iterable[range]) -> list[int]:
     for span in spans:
         positions += (at for at in asked if at in span)
         found += known[bisect_left(known, span.start) : bisect_left(known, span.stop)]
+    given = [at for at in found if not branch.messages[at].results]
     loaded = [at for at in reversed(found) if branch.messages[at].results]
-    room, seen = (turn.terms.window - turn.head_tokens) * STANDING_SHARE, set[bytes]()
-    for at in (*(at for at in found if not branch.messages[at].results), *loaded):
-        key, size = (
-            branch.messages[at].key,
-            branch.tokens(branch.unit_start(at), branch.unit_stop(at)),
-        )
+    room = (turn.terms.window - turn.head_tokens) * STANDING_SHARE
+    seen: set[bytes] = set()
+    for at in given + loaded:
+        key = branch.messages[at].key
+        size = branch.tokens(branch.unit_start(at), branch.unit_stop(at))
         if key not in seen and size <= room:
             seen.add(key)
             positions.append(at)
@@ -70,19 +70,24 @@ def spared(turn: Turn, spans: Iterable[range]) -> list[int]:
 
 def compactible(turn: Turn, tail_tokens: int, protected: Iterable[int] = ()) -> Compactible | None:
     """The longest head that leaves this much of the tail, and always the newest unit."""
-    branch, view = turn.branch, turn.view
-    visible, tail, stop = units(turn), 0, len(branch)
+    branch = turn.branch
+    view = turn.view
+    visible = units(turn)
+    tail = 0
+    stop = len(branch)
     while visible and (not tail or tail < tail_tokens):
         unit = visible.pop()
-        tail, stop = tail + unit.tokens, unit.start
+        tail += unit.tokens
+        stop = unit.start
     stop = next((cover.start for cover in view.covers if cover.start < stop < cover.stop), stop)
     keep = (*spared(turn, [range(stop)]), *protected)
     pinned = {at for at in view.positions if at < stop and branch.messages[at].pinned}.union(keep)
     raw = [u for u in visible if u.stop <= stop and pinned.isdisjoint(range(u.start, u.stop))]
-    if sum(unit.tokens for unit in raw) < MIN_SOURCE_TOKENS:
+    raw_tokens = sum(unit.tokens for unit in raw)
+    if raw_tokens < MIN_SOURCE_TOKENS:
         return None
     blocks = [turn.log.blocks[cover.block] for cover in view.covers if cover.stop <= stop]
-    tokens = sum(unit.tokens for unit in raw) + sum(count_tokens(block.text) for block in blocks)
+    tokens = raw_tokens + sum(count_tokens(block.text) for block in blocks)
     messages = sum(unit.stop - unit.start for unit in raw) + len(blocks)
     return Compactible(stop, keep, messages, tokens, view.tokens - tokens)
 

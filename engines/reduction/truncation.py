@@ -49,7 +49,8 @@ class _Piece:
         saving = self.saving(text)
         if saving <= 0:
             return 0
-        self.cut, self.tokens = text, self.tokens - saving
+        self.cut = text
+        self.tokens -= saving
         return saving
 
 
@@ -59,8 +60,8 @@ def truncate(turn: Turn, tokens: int, reason: str, rule: Pruning = USUAL) -> boo
     Old large results go first, then old images, then recent results. What people wrote and the
     newest images are touched only if that is enough to reach `tokens`, or else the window.
     """
-    pieces, excess = list(_pieces(turn)), _excess(turn, tokens)
-    excess = _apply(_old_results(turn, pieces, rule), excess)
+    pieces = list(_pieces(turn))
+    excess = _apply(_old_results(turn, pieces, rule), _excess(turn, tokens))
     recent = len(turn.branch) - rule.spare_messages
     images = [(piece, _image_marker(piece)) for piece in pieces if piece.part.kind == "image"]
     excess = _apply([image for image in images if image[0].position < recent], excess)
@@ -127,10 +128,13 @@ def _image_marker(piece: _Piece) -> str:
 
 
 def _pieces(turn: Turn) -> Iterator[_Piece]:
-    view, branch = turn.view, turn.branch
-    planned = {(t.entry, t.key, t.part): t.text for t in (view.plan.trims if view.plan else ())}
+    view = turn.view
+    branch = turn.branch
+    trims = view.plan.trims if view.plan else ()
+    planned = {(trim.entry, trim.key, trim.part): trim.text for trim in trims}
     for position in dict.fromkeys(view.positions):
-        message, number = branch.messages[position], branch.entries[position].number
+        message = branch.messages[position]
+        number = branch.entries[position].number
         if message.role == "assistant" or view.cover(position):
             continue
         amended = {t.part: t.text for t in turn.log.trims.get(number, ()) if t.key == message.key}
@@ -145,7 +149,8 @@ def _pieces(turn: Turn) -> Iterator[_Piece]:
                 yield _Piece(
                     position, message.key, index, part, tokens, ref if turn.durable else ""
                 )
-    for position, message in (*view.hidden, *((len(branch), sent) for sent in turn.rounds)):
+    rounds = [(len(branch), sent) for sent in turn.rounds]
+    for position, message in (*view.hidden, *rounds):
         number = branch.entries[position].number if position < len(branch) else 0
         for index, part in enumerate(message.parts):
             if part.kind == "result":
@@ -155,7 +160,8 @@ def _pieces(turn: Turn) -> Iterator[_Piece]:
 
 
 def _old_results(turn: Turn, pieces: list[_Piece], rule: Pruning) -> list[tuple[_Piece, str]]:
-    head, tail = rule.head_characters, rule.tail_characters
+    head = rule.head_characters
+    tail = rule.tail_characters
     large = (
         piece
         for piece in pieces

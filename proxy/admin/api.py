@@ -42,7 +42,8 @@ async def download(services: Services, request: web.Request) -> web.StreamRespon
     name = f"{id}.{'md' if format == 'markdown' else format}"
     response = web.StreamResponse(headers=HEADERS)
     response.headers["Content-Disposition"] = f'attachment; filename="{name}"'
-    response.content_type, response.charset = MEDIA_TYPES[format], "utf-8"
+    response.content_type = MEDIA_TYPES[format]
+    response.charset = "utf-8"
     await response.prepare(request)
     try:
         await response.write(first)

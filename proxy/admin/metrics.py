@@ -16,16 +16,19 @@ from foldline.storage.store import StoreError
 async def exposition(services: Services) -> bytes:
     stored = None
     with suppress(StoreError):
-        stored = ((await services.store.totals())[0], await services.store.size())
+        count, _ = await services.store.totals()
+        stored = (count, await services.store.size())
     return generate_latest(_Snapshot(services, stored))
 
 
 class _Snapshot(Collector):
     def __init__(self, services: Services, stored: tuple[int, int] | None) -> None:
-        self._services, self._stored = services, stored
+        self._services = services
+        self._stored = stored
 
     def collect(self) -> Iterator[Metric]:
-        health, sessions = self._services.health, self._services.sessions
+        health = self._services.health
+        sessions = self._services.sessions
         sums = health.totals
         calls = {"turn": sums.turns, "side": sums.side_requests, "role": sums.role_calls}
         tokens = {
@@ -52,8 +55,9 @@ class _Snapshot(Collector):
         yield GaugeMetricFamily("foldline_live_bytes", "Their estimated size", sessions.bytes)
         yield GaugeMetricFamily("foldline_store_up", "1 if the store answers", bool(self._stored))
         if self._stored:
-            yield GaugeMetricFamily("foldline_stored_sessions", "Stored sessions", self._stored[0])
-            yield GaugeMetricFamily("foldline_store_bytes", "The store's size", self._stored[1])
+            count, size = self._stored
+            yield GaugeMetricFamily("foldline_stored_sessions", "Stored sessions", count)
+            yield GaugeMetricFamily("foldline_store_bytes", "The store's size", size)
 
 
 def _counts(name: str, meaning: str, label: str, counts: Mapping[Any, int]) -> Metric:

@@ -36,7 +36,8 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     Lines are never broken, so that an id can be copied. Long values go in the last column.
     """
     lines = [[name.lstrip(">") for name in columns]]
-    lines += ([" ".join(visible(str(cell)).split()) for cell in row] for row in rows)
+    for row in rows:
+        lines.append([" ".join(visible(str(cell)).split()) for cell in row])
     widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
     for number, line in enumerate(lines):
         cells = (

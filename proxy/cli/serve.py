@@ -26,7 +26,7 @@ def run_loop(work: Coroutine[Any, Any, T]) -> T:
 
 def serve(settings: Settings) -> None:
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S", level=logging.INFO)
-    # Each request is logged, and no line tells its source, thread or process.
+    # Each request is logged, so skip what no line shows, as the logging HOWTO advises.
     logging._srcfile = None
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     # By default, a request waits 5 ms at each system call while the store's thread indexes.
@@ -35,7 +35,8 @@ def serve(settings: Settings) -> None:
 
 
 async def _serve(settings: Settings) -> None:
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    stop = asyncio.Event()
+    loop = asyncio.get_running_loop()
     async with serving(settings) as services:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))

@@ -77,7 +77,11 @@ def print_overview(overview: Overview) -> None:
 
 
 def _about(session: SessionRow) -> str:
-    kind = "replay" if session.replay else "sub-agent" if session.parent else ""
+    kind = ""
+    if session.replay:
+        kind = "replay"
+    elif session.parent:
+        kind = "sub-agent"
     facts = ", ".join(filter(None, (kind, session.agent, session.folder)))
     prompt = excerpt(session.prompt)
     return f"{prompt} ({facts})" if facts else prompt

@@ -33,7 +33,8 @@ def advance(steps: Steps[T], answer: object) -> Request | Done:
 
 async def originals(session: Session, contents: Sequence[bytes]) -> dict[bytes, Message]:
     """Raises `StoreError`."""
-    unsaved, wire = session.log.unsaved, WIRES[session.identity.wire]
+    unsaved = session.log.unsaved
+    wire = WIRES[session.identity.wire]
     found = {content: unsaved[content] for content in contents if content in unsaved}
     missing = [content for content in contents if content not in found]
     stored = await session.store.originals(session.id, missing) if missing else {}
@@ -85,7 +86,8 @@ class Host:
             return {} if isinstance(request, Fetch) else None
 
     async def _find(self, request: Find) -> list[Hit]:
-        here, search = self.session.id, partial(self.services.store.search, request.query)
+        here = self.session.id
+        search = partial(self.services.store.search, request.query)
         if not (request.wide and self.session.log.named):
             return await search(request.limit, session=here, accept=request.accept)
 

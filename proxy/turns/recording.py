@@ -168,8 +168,9 @@ class Recorder:
         else:
             fields = {name: self._field(name, raw) for name, raw in envelope.fields.items()}
             additions = self._part("additions", msgpack.encode(outgoing.additions))
-            model, seconds = envelope.model, envelope.cache_seconds
-            frame = Written(fields, leading, additions, model, seconds, self._masked())
+            frame = Written(
+                fields, leading, additions, envelope.model, envelope.cache_seconds, self._masked()
+            )
         return source, self._keep(msgpack.encode(frame))
 
     def _spelling(self, sent: bytes) -> tuple[bytes, list[bytes], bytes]:

@@ -137,11 +137,13 @@ class Upstream:
         return ProxyError(502, "upstream_unreachable", f"No answer from {url.origin()}: {cause}")
 
     async def read(self, response: aiohttp.ClientResponse) -> bytes:
-        chunks, room = [], self._limits.body_mb * 1e6
+        chunks = []
+        room = self._limits.body_mb * 1e6
         try:
             while chunk := await response.content.readany():
                 chunks.append(chunk)
-                if (room := room - len(chunk)) < 0:
+                room -= len(chunk)
+                if room < 0:
                     message = f"The reply of {response.url.origin()} is over limits.body_mb."
                     raise ProxyError(502, "reply_too_large", message)
         except (aiohttp.ClientError, TimeoutError) as error:

@@ -31,7 +31,10 @@ class Roles:
     def __init__(
         self, options: RoleOptions, upstream: Upstream, models: Models, clock: Callable[[], float]
     ) -> None:
-        self._options, self._upstream, self._models, self._clock = options, upstream, models, clock
+        self._options = options
+        self._upstream = upstream
+        self._models = models
+        self._clock = clock
         self._accepted: set[str] = set()
         self._running: dict[str, set[asyncio.Timeout]] = {}  # background calls by upstream
 
@@ -76,17 +79,21 @@ class Roles:
         headers["X-Foldline-Role"] = ask.role
         model = self._models.get(base, name, headers, inbound.owner) if name else inbound.model
         calls = self._running.setdefault(base, set()) if background else set()
-        status, round, error = 200, Round(), ""
+        status = 200
+        round = Round()
+        error = ""
         timed_out = False
         try:
             async with asyncio.timeout(ask.seconds) as deadline:
                 calls.add(deadline)
                 round = await self._call(url, headers, data, reply)
         except TimeoutError:
-            status, error = 504, "timed out, or gave way to the agent"
+            status = 504
+            error = "timed out, or gave way to the agent"
             timed_out = True
         except ProxyError as refused:
-            status, error = refused.status, str(refused)
+            status = refused.status
+            error = str(refused)
         finally:
             calls.discard(deadline)
         if round.failure:
@@ -104,7 +111,8 @@ class Roles:
 
     def _elsewhere(self, ask: Ask, base: str, model: str) -> tuple[URL, Headers, bytes, Reply]:
         """Another upstream is spoken to in Chat Completions, and gets the prefix as plain text."""
-        wire, (root, _, query) = WIRES["chat"], base.partition("?")
+        wire = WIRES["chat"]
+        root, _, query = base.partition("?")
         envelope = wire.envelope({"model": orjson.dumps(model)}, [])
         history = "".join(f"[{message.role}]\n{message.text}\n\n" for message in ask.prefix)
         data = Splicer(wire).splice(envelope, Additions(), [wire.user(history + ask.instruction)])
@@ -164,7 +172,8 @@ def _beside_agent(
     ask: Ask, inbound: Inbound, destination: Destination, additions: Additions, model: str
 ) -> tuple[Headers, bytes, Reply]:
     """The agent's own request with the instruction after it, so that its cache is read."""
-    wire, envelope = inbound.body.wire, inbound.body.envelope
+    wire = inbound.body.wire
+    envelope = inbound.body.envelope
     # A subscription login is accepted only with its client's own system prompt.
     if not (ask.prefix or destination.is_subscription):
         additions = Additions(bare=True, usage=additions.usage)

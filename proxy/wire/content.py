@@ -19,7 +19,9 @@ SEALED_CHARACTERS_PER_TOKEN = 6  # base64 of encrypted text
 
 
 def items_of(content: Any) -> list[Any]:
-    return content if isinstance(content, list) else [content] if content else []
+    if isinstance(content, list):
+        return content
+    return [content] if content else []
 
 
 def is_text(item: Any) -> bool:

@@ -70,7 +70,8 @@ async def _holding(
 
     store = stored.services.store
     hits = await store.search(query, SEARCHED_HITS, session=stored.session.id, accept=accept)
-    entries = [logged[number] for number in sorted(hit.ref.number for hit in hits)]
+    numbers = sorted(hit.ref.number for hit in hits)
+    entries = [logged[number] for number in numbers]
     messages = await stored.messages([version(entry).content for entry in entries])
     pairs = zip(entries, messages, strict=True)
     return [str(Ref("m", entry.number)) for entry, said in pairs if holds(said.text, query)]
