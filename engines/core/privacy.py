@@ -116,5 +116,5 @@ def _anchor(record: Record) -> int:
 def _written_by_code(record: Record) -> bool:
     """Any kind of block or state that is not known here is taken for a model's."""
     if isinstance(record, Block):
-        return record.kind == "digest"
+        return record.only_quotes
     return isinstance(record, (Plan, Notice))

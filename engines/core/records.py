@@ -5,6 +5,8 @@ an entry has the same position on every branch that holds it. Spans run from `st
 not including, `stop`.
 """
 
+from collections.abc import Iterable, Iterator
+
 from msgspec import Struct
 
 from foldline.engines.core.message import Role
@@ -68,6 +70,11 @@ class Block(Struct, frozen=True, tag="block"):
     topic: str = ""
     tier: int = 1
     children: tuple[int, ...] = ()  # blocks that it took in
+
+    @property
+    def only_quotes(self) -> bool:
+        """Code wrote it, so it says nothing that its messages and children do not."""
+        return self.kind == "digest"
 
 
 class Cover(Struct, frozen=True):
@@ -150,3 +157,12 @@ Record = (
     | Exchange
     | EngineState
 )
+
+
+def contents_of(records: Iterable[Record]) -> Iterator[bytes]:
+    """The fingerprints of the original messages that these records name."""
+    for record in records:
+        if isinstance(record, (Entry, Revision)):
+            yield record.version.content
+        elif isinstance(record, Head):
+            yield from record.contents

@@ -126,7 +126,7 @@ def _block_absence(turn: Turn, block: Block) -> str:
             return ""
         if block.number in shown.children:
             # A digest quotes the checkpoint and summaries that it takes in. Others retell them.
-            quoted = shown.kind == "digest" and block.kind != "digest"
+            quoted = shown.only_quotes and not block.only_quotes
             return "" if quoted else f"in b{shown.number} ({describe(shown)})"
     return "not in use"
 

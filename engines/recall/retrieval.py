@@ -58,7 +58,7 @@ def read(
         else:
             assert isinstance(item, Block)
             # A digest only repeats the messages, at length.
-            own = [item] if itself and item.kind != "digest" else []
+            own = [item] if itself and not item.only_quotes else []
             items = [*own, *_inside(reach, item, full)]
             title = f"{reach.name(item)}, {describe(item)}"
         title += f", {len(items)} items"

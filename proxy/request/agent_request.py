@@ -40,7 +40,7 @@ from foldline.proxy.request.refusals import (
     Remedy,
     choose_remedy,
     first_form,
-    narrow_terms,
+    narrower_window,
     suppose_form,
 )
 from foldline.proxy.request.repetition import marks_would_pay
@@ -469,8 +469,13 @@ class AgentRequest:
 
     async def _reduce(self, diagnosis: Diagnosis) -> None:
         """Suppose that the window is smaller than we thought, and let the engines fit the view."""
+        terms = self.turn.terms
         accepted = self._cache.prompt
-        narrow_terms(self.turn, diagnosis, self._sent, accepted, self.inbound, self._learned)
+        terms.window, terms.gauge = narrower_window(
+            terms.gauge, diagnosis, self._sent, accepted, self.inbound, self._learned
+        )
+        terms.window_known = True
+        self.turn.repeated = False
         self._leave_own_form()
         await self.prepare()
 

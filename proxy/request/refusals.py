@@ -202,27 +202,25 @@ def choose_remedy(
     return Remedy.NONE
 
 
-def narrow_terms(
-    turn: Turn,
+def narrower_window(
+    gauge: Gauge,
     diagnosis: Diagnosis,
     sent: Sequence[Sent],
     accepted: int,
     inbound: Inbound,
     learned: Learned,
-) -> None:
-    """After an overflow, suppose terms under which the last prompt sent does not fit."""
-    terms = turn.terms
+) -> tuple[int, Gauge]:
+    """After an overflow, suppose a window and a gauge by which the last prompt does not fit."""
     estimate = sent[-1].outgoing.estimate
     if diagnosis.prompt:
-        terms.gauge = Gauge(estimate, diagnosis.prompt)
-    refused = terms.gauge.tokens(estimate)
+        gauge = Gauge(estimate, diagnosis.prompt)
+    refused = gauge.tokens(estimate)
     _suppose_window(diagnosis, refused, accepted, inbound, learned)
-    terms.window = room_for(inbound, learned).tokens
-    terms.window_known = True
-    if refused <= terms.window:
+    window = room_for(inbound, learned).tokens
+    if refused <= window:
         # The upstream counts more than we estimate, and has not said how much.
-        terms.gauge = Gauge(estimate, int(terms.window / UNDERCOUNT_MARGIN ** len(sent)))
-    turn.repeated = False
+        gauge = Gauge(estimate, int(window / UNDERCOUNT_MARGIN ** len(sent)))
+    return window, gauge
 
 
 def _suppose_window(

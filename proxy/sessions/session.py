@@ -20,10 +20,10 @@ from foldline.engines.core.records import (
     Block,
     Entry,
     Exchange,
-    Head,
     PartialExchange,
     Record,
     Revision,
+    contents_of,
 )
 from foldline.engines.core.refs import Ref
 from foldline.engines.economics.report import Report
@@ -245,7 +245,7 @@ class Session:
                 return  # the next `sync` reads them in again
             self._stamp = Stamp(stamp.created or self.identity.created, stop)
             if self._whole is None:  # a change may be adding to them on another thread
-                waiting = _contents(log.records[stop:])
+                waiting = contents_of(log.records[stop:])
                 log.unsaved = {content: log.unsaved[content] for content in waiting}
 
 
@@ -257,16 +257,8 @@ class _Texts(NamedTuple):
 def _texts(
     records: Sequence[Record], entries: Mapping[int, Entry], messages: Mapping[bytes, Message]
 ) -> _Texts:
-    originals = {content: messages[content].raw for content in _contents(records)}
+    originals = {content: messages[content].raw for content in contents_of(records)}
     return _Texts(originals, list(_documents(records, entries, messages)))
-
-
-def _contents(records: Sequence[Record]) -> Iterator[bytes]:
-    for record in records:
-        if isinstance(record, (Entry, Revision)):
-            yield record.version.content
-        elif isinstance(record, Head):
-            yield from record.contents
 
 
 def _documents(
@@ -278,7 +270,7 @@ def _documents(
             text = messages[record.version.content].text
             forked = entry.number > entry.position + 1
             yield Document(Ref("m", entry.number), entry.role, text, entry.time, forked)
-        elif isinstance(record, Block) and record.kind != "digest":
+        elif isinstance(record, Block) and not record.only_quotes:
             yield Document(Ref("b", record.number), "block", record.text, record.time)
 
 

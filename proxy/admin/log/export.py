@@ -1,7 +1,7 @@
 """A way out: Markdown to start a new session from, or the whole log as JSON Lines."""
 
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from typing import Any
 
 import msgspec
@@ -15,6 +15,7 @@ from foldline.engines.core.records import (
     PartialExchange,
     Record,
     Revision,
+    contents_of,
 )
 from foldline.engines.core.refs import Ref
 from foldline.proxy.admin.figures import session_figures
@@ -59,18 +60,12 @@ async def _jsonl(services: Services, wanted: str) -> AsyncIterator[bytes]:
     yield _lines([{"type": "session", **asdict(session_figures(stored.listing))}])
     for start in range(0, len(records), BATCH):
         batch = records[start : start + BATCH]
-        contents = [content for record in batch for content in _contents(record)]
+        contents = list(contents_of(batch))
         messages = await stored.messages(contents)
         raws = {content: message.raw for content, message in zip(contents, messages, strict=True)}
         yield _lines([_spelled(record, raws) for record in batch])
     reports = await services.store.reports_from(stored.session.id, 0)
     yield _lines([{"type": "report", **asdict(report)} for report in reports])
-
-
-def _contents(record: Record) -> Sequence[bytes]:
-    if isinstance(record, Entry | Revision):
-        return [record.version.content]
-    return record.contents if isinstance(record, Head) else ()
 
 
 def _spelled(record: Record, raws: dict[bytes, bytes]) -> dict[str, Any]:

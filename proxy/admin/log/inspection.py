@@ -157,7 +157,7 @@ def _in_view(turn: Turn) -> set[int]:
         if not log.outdated(turn.branch, block, cover.kept):
             used.add(block.number)
             # A digest quotes the blocks that it took in; a summary replaces them.
-            used.update(block.children if block.kind == "digest" else ())
+            used.update(block.children if block.only_quotes else ())
     return used
 
 
