@@ -34,7 +34,7 @@ DEMANDS: dict[Urgency, str] = {
 }
 
 
-class Marks(Struct, frozen=True):
+class NudgeSizes(Struct, frozen=True):
     """The size of the view when it was first seen, and at the last nudges."""
 
     baseline: int | None = None
@@ -49,8 +49,8 @@ class Decision(NamedTuple):
 
 
 def forget_marks(turn: Turn) -> None:
-    if turn.latest(MARKS, Marks) not in (None, Marks()):
-        turn.keep_state(MARKS, Marks())
+    if turn.latest(MARKS, NudgeSizes) not in (None, NudgeSizes()):
+        turn.keep_state(MARKS, NudgeSizes())
 
 
 def decide(turn: Turn, options: AcpOptions, pressure_at: int, just_cut: bool = False) -> Decision:
@@ -109,18 +109,18 @@ def act(turn: Turn, options: AcpOptions, decision: Decision) -> None:
             marks = replace(marks, baseline=tokens)
         if decision.tier:
             marks = replace(marks, nudged=tokens, tiers={**marks.tiers, decision.tier: tokens})
-        if marks != turn.latest(MARKS, Marks):
+        if marks != turn.latest(MARKS, NudgeSizes):
             turn.keep_state(MARKS, marks)
     if decision.tier:
         kind = f"nudge {decision.tier} {decision.urgency}"
         turn.notify(kind, _text(turn, Layout(turn, options), decision, _in_view(turn, kind)))
 
 
-def _marks(turn: Turn, growth: int) -> Marks:
+def _marks(turn: Turn, growth: int) -> NudgeSizes:
     """They start afresh once the view has shrunk well below where they began."""
-    marks = turn.latest(MARKS, Marks) or Marks()
+    marks = turn.latest(MARKS, NudgeSizes) or NudgeSizes()
     dropped = marks.baseline is not None and turn.tokens < marks.baseline - growth
-    return Marks(turn.tokens) if dropped else marks
+    return NudgeSizes(turn.tokens) if dropped else marks
 
 
 def _sizes(layout: Layout) -> dict[int, int]:

@@ -8,7 +8,7 @@ from foldline.engines.core.engine import Options
 from foldline.engines.reduction.truncation import Pruning
 
 
-class Limits(NamedTuple):
+class ContinuityLimits(NamedTuple):
     hard_limit: int
     handoff_at: int
     tail_tokens: int
@@ -39,9 +39,9 @@ class ContinuityOptions(Options):
     gate_related: float = Field(default=0.6, ge=0, le=1)
     judge_seconds: PositiveFloat = 5
 
-    def limits(self, window: int) -> Limits:
+    def limits(self, window: int) -> ContinuityLimits:
         """The reserves are sized for large windows, and shrink with small ones."""
         hard = min(self.hard_limit, window - min(self.hard_reserve, window // 8))
         handoff = min(self.handoff_at, hard - min(self.handoff_reserve, hard // 16))
         tail = min(self.tail_tokens, handoff // 5)
-        return Limits(hard, handoff, tail, min(self.gate_tokens, handoff * 3 // 4))
+        return ContinuityLimits(hard, handoff, tail, min(self.gate_tokens, handoff * 3 // 4))

@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 
-from foldline.engines.continuity.options import ContinuityOptions, Limits
+from foldline.engines.continuity.options import ContinuityLimits, ContinuityOptions
 from foldline.engines.core.steps import Steps
 from foldline.engines.core.turn import Turn
 from foldline.engines.reduction.compaction import compact_by_model, compactible, rest, resting
@@ -20,7 +20,7 @@ def notified(turn: Turn) -> bool:
     return turn.latest(NOTIFIED, int) == _context(turn)
 
 
-def notify(turn: Turn, limits: Limits) -> None:
+def notify(turn: Turn, limits: ContinuityLimits) -> None:
     latest = turn.branch.latest_user()
     request = "" if latest is None else excerpt(turn.branch.messages[latest].prose, 200)
     text = NOTICE.format(
@@ -35,7 +35,7 @@ def notify(turn: Turn, limits: Limits) -> None:
     turn.keep_state(NOTIFIED, _context(turn))
 
 
-def reduce(turn: Turn, options: ContinuityOptions, limits: Limits) -> Steps[None]:
+def reduce(turn: Turn, options: ContinuityOptions, limits: ContinuityLimits) -> Steps[None]:
     # Pruning breaks the cache that a summary is read from, so it goes first only if it suffices.
     pruned = turn.terms.gauge.tokens(turn.estimate - prunable(turn, options.pruning))
     if pruned <= limits.handoff_at * PRUNING_SUFFICES:

@@ -39,7 +39,7 @@ class Dialect(ABC):
         """A message that calls the tool, for a model that has not done so itself."""
 
 
-class Chat(Dialect):
+class ChatDialect(Dialect):
     title = "Chat Completions"
     # A server that does not know `max_completion_tokens` may ignore it, so it comes second.
     spellings = (
@@ -67,7 +67,7 @@ class Chat(Dialect):
         return {"role": "assistant", "content": "", "tool_calls": [call]}
 
 
-class Messages(Dialect):
+class MessagesDialect(Dialect):
     title = "Messages"
     # With a budget the model always reasons. The newest models take only the adaptive form.
     spellings = (
@@ -98,7 +98,7 @@ class Messages(Dialect):
         return {"role": "assistant", "content": [block]}
 
 
-class Responses(Dialect):
+class ResponsesDialect(Dialect):
     title = "Responses"
     spellings = ({"reasoning": {"effort": "low"}, "include": ["reasoning.encrypted_content"]}, {})
 
@@ -121,7 +121,7 @@ class Responses(Dialect):
         return {"type": "function_call", "call_id": id, "name": TOOL, "arguments": spelled}
 
 
-class Gemini(Dialect):
+class GeminiDialect(Dialect):
     title = "Gemini"
     output_tokens = 2 * ROLE_OUTPUT_TOKENS
     spellings = (
@@ -157,10 +157,10 @@ class Gemini(Dialect):
 
 
 DIALECTS: dict[str, Dialect] = {
-    "chat": Chat(),
-    "messages": Messages(),
-    "responses": Responses(),
-    "gemini": Gemini(),
+    "chat": ChatDialect(),
+    "messages": MessagesDialect(),
+    "responses": ResponsesDialect(),
+    "gemini": GeminiDialect(),
 }
 
 

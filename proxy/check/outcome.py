@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from foldline.proxy.admin.wording import dollars, visible
 from foldline.proxy.check.findings import Finding, Result, findings, told
-from foldline.proxy.check.plan import Plan
+from foldline.proxy.check.plan import CheckPlan
 from foldline.proxy.check.playing import Step, play
 from foldline.proxy.check.tap import Call
 from foldline.proxy.check.target import Target
@@ -41,7 +41,7 @@ class Outcome(Struct, frozen=True):
     learned: list[str]
 
 
-async def run(plan: Plan, tell: Callable[[Step], None]) -> Outcome:
+async def run(plan: CheckPlan, tell: Callable[[Step], None]) -> Outcome:
     target = plan.target
     budget = plan.budget
     transcript = await play(plan.settings, target, plan.script, budget, tell)

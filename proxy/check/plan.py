@@ -18,14 +18,14 @@ SILENT_SECONDS = 120
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class CheckPlan:
     target: Target
     settings: Settings  # of the private proxy, but for its store
     script: Script
     budget: Budget
 
 
-async def plan_for(target: Target, given: Settings, max_cost: float | None) -> Plan:
+async def plan_for(target: Target, given: Settings, max_cost: float | None) -> CheckPlan:
     """Asks the upstream for its list of models, which is free and may hold windows and prices."""
     headers = Headers(target.headers)
     model = Models(given, time.time).get(target.route.base, target.model, headers)
@@ -35,7 +35,7 @@ async def plan_for(target: Target, given: Settings, max_cost: float | None) -> P
     finally:
         await upstream.close()
     script = script_for(model.window or model.input_limit)
-    return Plan(target, _private(given, model), script, Budget.of(model.prices, max_cost))
+    return CheckPlan(target, _private(given, model), script, Budget.of(model.prices, max_cost))
 
 
 def _private(given: Settings, model: Model) -> Settings:

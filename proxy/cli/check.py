@@ -10,7 +10,7 @@ import typer
 from foldline.proxy.admin.wording import dollars
 from foldline.proxy.check.budget import MOST_INPUT, MOST_OUTPUT
 from foldline.proxy.check.outcome import Outcome, report, run, summary
-from foldline.proxy.check.plan import Plan, plan_for
+from foldline.proxy.check.plan import CheckPlan, plan_for
 from foldline.proxy.check.playing import Step
 from foldline.proxy.check.target import target_of
 from foldline.proxy.cli.printing import emit, say
@@ -58,7 +58,7 @@ def check(
     return EXIT_CODES[outcome.result]
 
 
-def _announce(plan: Plan) -> None:
+def _announce(plan: CheckPlan) -> None:
     target = plan.target
     say(f"Checking {target.model} at {target.address}, in {target.dialect.title}.", err=True)
     if target.key_env:

@@ -4,12 +4,12 @@ import sys
 from collections.abc import Sequence
 
 from foldline.proxy.admin.history.items import Item
-from foldline.proxy.admin.history.sent import Sent
+from foldline.proxy.admin.history.sent import StoredRound
 from foldline.proxy.admin.history.turns import TurnShown
 from foldline.proxy.admin.log.changes import Changed
 from foldline.proxy.admin.log.export import export
 from foldline.proxy.admin.log.originals import Original, Shown
-from foldline.proxy.admin.log.searching import Hits
+from foldline.proxy.admin.log.searching import SearchPage
 from foldline.proxy.admin.wording import counted, happenings, price, verdict, when
 from foldline.proxy.cli.printing import heading, say, table
 from foldline.proxy.services import Services
@@ -88,7 +88,7 @@ def _print_item(item: Item) -> None:
         say(item.text)
 
 
-def print_request(sent: Sent) -> None:
+def print_request(sent: StoredRound) -> None:
     """Byte for byte, unless a terminal would obey some of them."""
     body = sent.body()
     for caveat in sent.caveats:
@@ -100,7 +100,7 @@ def print_request(sent: Sent) -> None:
         sys.stdout.buffer.flush()
 
 
-def print_hits(found: Hits) -> None:
+def print_hits(found: SearchPage) -> None:
     for row in found.named:
         say(f"{row.id}  has this id  {row.prompt}", bold=True)
     for row in found.sessions if found.hits else ():

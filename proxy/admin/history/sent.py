@@ -68,7 +68,7 @@ class Past:
 
 
 @dataclass(slots=True)
-class Sent:
+class StoredRound:
     """One round of a turn."""
 
     stored: Stored
@@ -115,7 +115,7 @@ class Sent:
         return self.rebuilt.body
 
 
-async def sent_on(stored: Stored, report: Report, round: int = 0) -> Sent:
+async def sent_on(stored: Stored, report: Report, round: int = 0) -> StoredRound:
     """Round 0 is the last one, which holds the others' calls and results."""
     past = Past(stored.session.log, report)
     cause = REPLAYED if stored.listing.identity.replay else NO_RECIPE
@@ -124,7 +124,9 @@ async def sent_on(stored: Stored, report: Report, round: int = 0) -> Sent:
             return await _from_recipe(stored, report, past, round)
         except Incomplete as incomplete:
             cause = f"This turn's request was recorded, but {incomplete}."
-    sent = Sent(stored, report, past, _branch(stored, report.entry), caveats=[cause, FROM_THE_LOG])
+    sent = StoredRound(
+        stored, report, past, _branch(stored, report.entry), caveats=[cause, FROM_THE_LOG]
+    )
     await _fill_from_log(sent)
     return sent
 
@@ -134,7 +136,7 @@ def _branch(stored: Stored, tip: int) -> Branch:
     return blank_branch(stored.session, tip) if is_logged else Branch()
 
 
-async def _from_recipe(stored: Stored, report: Report, past: Past, round: int) -> Sent:
+async def _from_recipe(stored: Stored, report: Report, past: Past, round: int) -> StoredRound:
     rebuilder = Rebuilder(stored.services.store, stored.session.id, stored.wire)
     recipe = await rebuilder.recipe(report.recipe)
     if round > len(recipe.rounds):
@@ -146,7 +148,7 @@ async def _from_recipe(stored: Stored, report: Report, past: Past, round: int) -
     tip = report.entry
     if tip not in entries or entries[tip].chain != recipe.tip:  # a lost race has renumbered it
         tip = next((entry.number for entry in entries.values() if entry.chain == recipe.tip), 0)
-    sent = Sent(stored, report, past, _branch(stored, tip), rebuilt=rebuilt, round=round)
+    sent = StoredRound(stored, report, past, _branch(stored, tip), rebuilt=rebuilt, round=round)
     sent.system = rebuilt.envelope.system
     sent.messages = await _as_read(sent, rebuilt)
     sent.positions = rebuilt.positions
@@ -156,7 +158,7 @@ async def _from_recipe(stored: Stored, report: Report, past: Past, round: int) -
     return sent
 
 
-async def _as_read(sent: Sent, rebuilt: Rebuilt) -> list[Message]:
+async def _as_read(sent: StoredRound, rebuilt: Rebuilt) -> list[Message]:
     """Where the body only refers to a message that the server holds, the model read the message."""
     entries = {}
     for index, position in enumerate(rebuilt.positions):
@@ -167,7 +169,7 @@ async def _as_read(sent: Sent, rebuilt: Rebuilt) -> list[Message]:
     return [held.get(index, message) for index, message in enumerate(rebuilt.messages)]
 
 
-async def _fill_from_log(sent: Sent) -> None:
+async def _fill_from_log(sent: StoredRound) -> None:
     log = sent.past.log()
     branch = sent.branch
     plans = (plan for plan in reversed(log.plans) if plan.time <= sent.report.time)

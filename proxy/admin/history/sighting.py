@@ -12,7 +12,7 @@ from foldline.engines.core.records import Entry, Version
 from foldline.engines.core.refs import Ref
 from foldline.engines.core.steps import Hit
 from foldline.proxy.admin.history.items import Item
-from foldline.proxy.admin.history.sent import Sent
+from foldline.proxy.admin.history.sent import StoredRound
 from foldline.proxy.admin.log.matches import holds
 
 SEARCHED_HITS = 50
@@ -27,7 +27,7 @@ class Sighting(Struct, frozen=True):
 
 
 async def sighting(
-    sent: Sent, view: Sequence[Item], unseen: Sequence[range], query: str
+    sent: StoredRound, view: Sequence[Item], unseen: Sequence[range], query: str
 ) -> Sighting:
     seen_in = list(dict.fromkeys(_seen_in(sent, view, query)))
 
@@ -46,7 +46,7 @@ async def sighting(
     return Sighting(query, bool(seen_in), seen_in, unseen_in, dropped_in)
 
 
-def _seen_in(sent: Sent, view: Sequence[Item], query: str) -> Iterator[str]:
+def _seen_in(sent: StoredRound, view: Sequence[Item], query: str) -> Iterator[str]:
     if any(holds(message.text, query) for message in sent.system):
         yield "system"
     tools = sent.rebuilt.envelope.fields.get("tools", b"") if sent.rebuilt else b""
@@ -58,7 +58,10 @@ def _seen_in(sent: Sent, view: Sequence[Item], query: str) -> Iterator[str]:
 
 
 async def _holding(
-    sent: Sent, query: str, is_wanted: Callable[[Entry], bool], version: Callable[[Entry], Version]
+    sent: StoredRound,
+    query: str,
+    is_wanted: Callable[[Entry], bool],
+    version: Callable[[Entry], Version],
 ) -> list[str]:
     """The refs of the wanted entries that hold the words in that version, oldest first."""
     stored = sent.stored

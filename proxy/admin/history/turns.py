@@ -10,7 +10,7 @@ from foldline.engines.core.refs import Ref
 from foldline.engines.economics.prices import Usage
 from foldline.proxy.admin.figures import PAGE, TurnFigures, turn_figures
 from foldline.proxy.admin.history.items import Item, item, view_items
-from foldline.proxy.admin.history.sent import Sent, sent_on
+from foldline.proxy.admin.history.sent import StoredRound, sent_on
 from foldline.proxy.admin.history.sighting import Sighting, sighting
 from foldline.proxy.admin.history.timeline import Timeline, conversations, root_of, timeline_of
 from foldline.proxy.admin.log.originals import Original, original_lines
@@ -63,7 +63,7 @@ async def show_turn(
         return await turn_shown(stored, timeline, number, round, query, offset, limit)
 
 
-async def sent_round(services: Services, session: str, number: int, round: int = 0) -> Sent:
+async def sent_round(services: Services, session: str, number: int, round: int = 0) -> StoredRound:
     async with opened(services, session) as stored:
         timeline = await timeline_of(services.store, stored.listing.identity)
         return await sent_on(stored, timeline.turn(number), round)
@@ -126,7 +126,7 @@ def _round_line(recipe: RoundRecipe) -> RoundLine:
     return RoundLine(recipe.status, usage.input, usage.cached, usage.output, recipe.error)
 
 
-async def _reply(sent: Sent) -> list[Item]:
+async def _reply(sent: StoredRound) -> list[Item]:
     log = sent.stored.session.log
     entries = list(_reply_entries(sent))
     messages = await sent.stored.messages([log.original(entry).content for entry in entries])
@@ -134,7 +134,7 @@ async def _reply(sent: Sent) -> list[Item]:
     return [item(ref, message) for ref, message in zip(refs, messages, strict=True)]
 
 
-def _reply_entries(sent: Sent) -> Iterator[Entry]:
+def _reply_entries(sent: StoredRound) -> Iterator[Entry]:
     """Of a request that was sent twice, each turn has the first reply logged after it began."""
     log = sent.stored.session.log
     number = sent.branch.tip.number if sent.branch and sent.report.status == 200 else -1

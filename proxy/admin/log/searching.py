@@ -24,7 +24,7 @@ FIRST_LOOK = 60  # hits
 CALL_ID = re.compile(r"\S*[\d_-]\S*")
 
 
-class Found(Struct, frozen=True):
+class ShownHit(Struct, frozen=True):
     session: str
     ref: str
     kind: str
@@ -33,8 +33,8 @@ class Found(Struct, frozen=True):
     loose: bool  # it holds only some of the words, or words like them
 
 
-class Hits(Struct, frozen=True):
-    hits: list[Found]  # best first, and each session's together
+class SearchPage(Struct, frozen=True):
+    hits: list[ShownHit]  # best first, and each session's together
     sessions: list[SessionRow]  # those of the hits
     more_in: list[str]  # sessions with more hits than are listed
     named: list[SessionRow]  # sessions whose id holds the query
@@ -43,7 +43,7 @@ class Hits(Struct, frozen=True):
 
 async def search(
     services: Services, query: str, session: str = "", limit: int = HITS, offset: int = 0
-) -> Hits:
+) -> SearchPage:
     """`offset` counts hits in one session, and sessions in a search of all."""
     query = query.strip()
     if not query:
@@ -57,8 +57,8 @@ async def search(
     ids = await _matching_sessions(services, query, offset + limit + 1)
     if len(ids) == 1 and not named:
         alone = await _search_one(services, query, ids[0], limit, offset)
-        return Hits(alone.hits, alone.sessions, [], [], alone.next_offset)
-    found: list[Found] = []
+        return SearchPage(alone.hits, alone.sessions, [], [], alone.next_offset)
+    found: list[ShownHit] = []
     more_in = []
     listed = []
     for id in ids[offset:]:
@@ -75,10 +75,12 @@ async def search(
         listed.append(stored.listing)
     following = offset + len(listed)
     next_offset = following if listed and following < len(ids) else None
-    return Hits(found, await session_rows(store, listed), more_in, named, next_offset)
+    return SearchPage(found, await session_rows(store, listed), more_in, named, next_offset)
 
 
-async def _search_one(services: Services, query: str, id: str, limit: int, offset: int) -> Hits:
+async def _search_one(
+    services: Services, query: str, id: str, limit: int, offset: int
+) -> SearchPage:
     stop = offset + limit
     hits = await services.store.search(query, stop + 1, session=id)
     async with opened(services, id) as stored:
@@ -87,7 +89,7 @@ async def _search_one(services: Services, query: str, id: str, limit: int, offse
             hits = by_id + [hit for hit in hits if not hit.loose and hit.ref not in refs]
         found = await _found(stored, hits[offset:stop], query)
     sessions = await session_rows(services.store, [stored.listing])
-    return Hits(found, sessions, [], [], stop if len(hits) > stop else None)
+    return SearchPage(found, sessions, [], [], stop if len(hits) > stop else None)
 
 
 async def _matching_sessions(services: Services, query: str, limit: int) -> list[str]:
@@ -119,7 +121,7 @@ def _by_id(stored: Stored, query: str) -> list[Hit]:
     return [Hit(id, Ref("m", entry.number), 0, entry.time) for entry in entries]
 
 
-async def _found(stored: Stored, hits: Sequence[Hit], query: str) -> list[Found]:
+async def _found(stored: Stored, hits: Sequence[Hit], query: str) -> list[ShownHit]:
     found = []
     for hit in hits:
         _, record = stored.find(str(hit.ref))
@@ -134,5 +136,5 @@ async def _found(stored: Stored, hits: Sequence[Hit], query: str) -> list[Found]
         start, line = preview(without_colour(text), query, offset)
         line = f"…{line}" if start else line
         loose = hit.loose or lacks_a_short_word(text, query)
-        found.append(Found(hit.session, str(hit.ref), kind, hit.time, line, loose))
+        found.append(ShownHit(hit.session, str(hit.ref), kind, hit.time, line, loose))
     return found
