@@ -156,7 +156,7 @@ class _Environment(BaseSettings, Settings):
     )
 
 
-def load(file: Path | None = None, **flags: object) -> Settings:
+def load(file: Path | None = None, /, **flags: object) -> Settings:
     """Flags that are None were not given."""
     try:
         environment = EnvSettingsSource(_Environment)()

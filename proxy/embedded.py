@@ -14,6 +14,7 @@ from typing import Any
 
 import aiohttp
 
+from foldline.engines.core.errors import FoldlineError
 from foldline.proxy.config import Settings, load
 from foldline.proxy.http.server import serving
 from foldline.proxy.services import Services
@@ -32,6 +33,8 @@ class _Server:
         Thread(target=self._run, args=[settings], name="foldline", daemon=True).start()
 
     def status(self) -> Future[dict[str, Any]]:
+        if self._stopping.done():
+            raise FoldlineError("The proxy has stopped. Ask for its status inside the block.")
         return asyncio.run_coroutine_threadsafe(self._status(), self._loop)
 
     def stop(self) -> Future[None]:

@@ -50,9 +50,17 @@ async def test_it_starts_where_a_loop_is_running_and_leaves_nothing_behind(tmp_p
         socket.create_connection(("127.0.0.1", int(proxy.url.rpartition(":")[2])))
 
 
-def test_a_wrong_setting_is_named():
-    with pytest.raises(foldline.FoldlineError, match="Unknown setting windw"):
-        foldline.serve(windw=1000)
+def test_a_stopped_proxy_says_why_it_has_no_status(tmp_path):
+    with foldline.serve(db=tmp_path / "log.db") as proxy:
+        pass
+    with pytest.raises(foldline.FoldlineError, match="has stopped"):
+        proxy.status()
+
+
+@pytest.mark.parametrize("name", ["windw", "file"])
+def test_a_wrong_setting_is_named(name):
+    with pytest.raises(foldline.FoldlineError, match=f"Unknown setting {name}"):
+        foldline.serve(**{name: 1000})
 
 
 def test_a_port_in_use_is_named(tmp_path):
