@@ -11,7 +11,6 @@ from foldline.proxy.admin.listing.rows import Overview, SessionRow, overview
 from foldline.proxy.admin.wording import (
     claim_marks,
     happenings,
-    learned,
     money,
     origin,
     short,
@@ -102,7 +101,7 @@ def print_session(described: "Description") -> None:
     say(session.id, bold=True)
     say(_about(session))
     say(f"{session.model} over {session.protocol}, updated {when(session.updated)}")
-    for line in (*troubles(session), *map(learned, activity.learned)):
+    for line in troubles(session):
         say(line)
     say(
         f"{session.turns:,} turns, {session.rewrites:,} rewrites, {session.misses:,} cache misses, "
