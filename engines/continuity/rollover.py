@@ -76,7 +76,7 @@ def roll_over(
     lineage = Lineage(turn, options)
     if lineage.generations[-1].start >= stop:
         raise ToolError("the rollover has already happened. Carry on from the handoff above.")
-    target = _target(turn, lineage, asked.checkpoint_ref) if asked.checkpoint_ref else None
+    target = _target(lineage, asked.checkpoint_ref) if asked.checkpoint_ref else None
     start = target.stop if target else 0
     text = _text(turn, asked, trigger, lineage.current, target, stop)
     # No later rewrite shortens a handoff, so one that filled the window would end the session.
@@ -111,7 +111,7 @@ def roll_over(
     return rollover
 
 
-def _target(turn: Turn, lineage: Lineage, ref: str) -> Checkpoint:
+def _target(lineage: Lineage, ref: str) -> Checkpoint:
     found = next((c for c in lineage.checkpoints if c.ref == ref.lower()), None)
     if found and found.restorable:
         return found
