@@ -12,6 +12,8 @@ from foldline.storage.sql.sqlite import SqliteDatabase
 from foldline.storage.store import StoreError
 from tests.storage.batches import holds, prose, say
 
+MOST_REFUSALS = 20  # in a row; a write may also be refused while a checkpoint holds a long WAL
+
 
 def fill(path):
     with suppress(OSError), path.open("ab", buffering=0) as file:
@@ -45,10 +47,16 @@ async def main(folder, filler):
     location = str(folder / "log.db")
     store = await open_store(location)
     stored = 0
-    with suppress(StoreError):
-        while filler == "foldline" or stored < 40:
+    refusals = 0
+    while refusals < MOST_REFUSALS and (filler == "foldline" or stored < 40):
+        try:
             await say(store, prose(stored, 900), session=f"s{stored // 10}", time=float(stored))
+        except StoreError:
+            refusals += 1
+            await asyncio.sleep(0.05)
+        else:
             stored += 1
+            refusals = 0
     await store.search("anything", 1)
     await next_tidying()
     if filler != "foldline":
