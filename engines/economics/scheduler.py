@@ -243,7 +243,7 @@ class Scheduler:
         """Tokens before the last exchanges that a rewrite would not remove."""
         view = turn.view
         blocks = turn.log.blocks
-        stops = [cover.stop for cover in view.covers if blocks[cover.block].kind == "digest"]
+        stops = [cover.stop for cover in view.covers if blocks[cover.block].only_quotes]
         recorded = stops[-1] if stops else 1
         shown = zip(view.positions, view.messages, strict=True)
         tokens = sum(message.tokens for at, message in shown if at < recorded)
@@ -266,7 +266,7 @@ def _pause(turn: Turn) -> float:
 def _last_block_tokens(turn: Turn) -> int:
     """Those of the digest that ends the record, which is mostly the working set."""
     block = turn.log.blocks[turn.view.covers[-1].block]
-    return count_tokens(block.text) if block.kind == "digest" else 0
+    return count_tokens(block.text) if block.only_quotes else 0
 
 
 def _requests_until_spent(turn: Turn, replies: list[int], amount: float) -> float:

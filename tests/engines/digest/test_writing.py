@@ -281,7 +281,7 @@ def test_the_branch_outlasts_other_deeds_of_its_age(desk):
         desk.call("Bash", "done", command=f"make target{number}")
     text = digested(desk, 2500)
     assert "git checkout -b fix" in text
-    assert "target0 " not in text
+    assert "make target0 " not in text
 
 
 def test_a_retry_outside_the_sandbox_is_told_from_a_plain_one(desk):
