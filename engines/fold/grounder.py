@@ -129,8 +129,19 @@ class Grounder:
             if any(spelling.quotes(text, quote) for text in self.texts(position, probes)):
                 return Finding("supported", "present", position)
         if other := spelling.other_setting(self.text(cited), quote):
-            return Finding("contradicted", f"the cited message has `{other}`", cited[-1])
+            verdict: Verdict = "unknown" if self._set_since(quote, cited[-1]) else "contradicted"
+            return Finding(verdict, f"the cited message has `{other}`", cited[-1])
         return Finding("unknown", f"no call, result or user message has `{line(quote, 20)}`")
+
+    def _set_since(self, setting: str, since: int) -> bool:
+        """Whether a later call that changes files spells the setting's figure."""
+        figure = spelling.FIGURE.findall(setting)[-1:]
+        for position in range(since + 1, len(self.branch)):
+            for deed in self.deeds.at.get(position, ()):
+                changes_files = deed.took_effect and (deed.changed or deed.action.sweeping)
+                if changes_files and all(text in deed.call.text for text in figure):
+                    return True
+        return False
 
     def value(self, value: str, cited: list[int]) -> Finding:
         """A value may be reworded or worked out, so nothing contradicts one."""

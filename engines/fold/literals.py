@@ -20,7 +20,8 @@ PLACE = re.compile(r"\b(?:steps?|lines?) \d{1,9}(?:(?:[-–]| to | and )\d{1,9})
 HEDGE = re.compile(
     r"\b(?:not|no|never|if|when|unless|until|should|must|will|would|could|may|might|before|earlier"
     r"|initially|previously|except|but|without|instead|sometimes|flaky|intermittent\w*|needs?"
-    r"|missing|absent|gone|propos\w+|suggest\w+|plan\w*|want\w*|expect\w*)\b|n't",
+    r"|missing|absent|gone|propos\w+|suggest\w+|plan\w*|want\w*|expect\w*"
+    r"|recommend\w*|to (?:set|change|use|raise|lower))\b|n't",
     re.IGNORECASE,
 )
 # What somebody said of the tests was said, however they turn out.

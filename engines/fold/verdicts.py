@@ -134,7 +134,9 @@ def _path(grounder: Grounder, path: str, since: int) -> Finding:
     found = grounder.path_seen(path)
     if found.observation == DELETED:
         return Finding("supported", "seen")
-    return _doubted(found) if (found.position or 0) > since else found
+    position = found.position or 0
+    may_be_made_since = grounder.deeds.last_sweep > position
+    return _doubted(found) if position > since or may_be_made_since else found
 
 
 def _runs(grounder: Grounder, test: TestResult, cited: list[int]) -> list[Run]:
