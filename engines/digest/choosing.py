@@ -113,19 +113,32 @@ class _Choice:
     def take_lesser(self, lines: list[Line], tokens: int) -> None:
         floor = self._room - tokens
         closed: set[Claim] = set()  # an old step must not outlast the newer one that undid it
+        carried = {block.number for block in self._scope.carried}
         for line in lines:
-            if line.claim in closed:
-                continue
             if line.block:
+                if line.block not in carried:  # it is the checkpoint
+                    self._take_replies(lines, self._room - max(floor, 0))
                 before = self._room
                 self._take(line, line.tokens)
                 floor -= before - self._room
+            elif line.claim in closed or line in self.kept:
+                continue
             elif line.tokens + GAP_TOKENS <= self._room - max(floor, 0):
                 self._take(line, line.tokens)
             elif line.tokens > SHORT_TOKENS:
                 self._take_what_fits(line, (self._room - max(floor, 0)) // 2)
             else:
                 closed.add(line.claim)
+
+    def _take_replies(self, lines: list[Line], tokens: int) -> None:
+        """Take the agent's remaining replies out of turn, if all of them fit."""
+        said = [
+            line for line in lines if line.claim >= Claim.REPLY and line.tag.startswith("agent")
+        ]
+        replies = [line for line in said if line not in self.kept]
+        if sum(line.tokens + GAP_TOKENS for line in replies) <= tokens:
+            for line in replies:
+                self._take(line, line.tokens)
 
     def _take_what_fits(self, line: Line, most: int) -> None:
         held = self.kept[line].tokens if line in self.kept else 0

@@ -100,7 +100,7 @@ def _told(action: Action, outcome: Outcome) -> str:
     output = outcome.output.strip()
     if outcome.status == "ok" and action.only_looks and not output:
         return "no output"
-    telling = output if len(output) <= OUTCOME_CHARACTERS else outcome.line
+    telling = output if 0 < len(output) <= OUTCOME_CHARACTERS else outcome.line
     if outcome.status == "ok" and action.masked and not action.only_looks:
         verdict = "exit status not shown"  # as after `make | tail`
         telling = telling or output
@@ -114,6 +114,8 @@ def _verdict(outcome: Outcome) -> str:
     match outcome.status:
         case "failed" if outcome.exit_status:
             return f"failed, exit {outcome.exit_status}"
+        case "failed" if outcome.partly:
+            return "partly failed"
         case "running":
             return one_line(f"running in the background {outcome.job}", 100)
         case "unknown":

@@ -5,6 +5,7 @@ from functools import partial
 
 from pydantic import Field
 
+from foldline.engines.core.branch import Branch
 from foldline.engines.core.checkpoints import newest_checkpoint, want, writer_of
 from foldline.engines.core.engine import Engine, Options
 from foldline.engines.core.exchanges import recent_start
@@ -25,6 +26,7 @@ REQUESTED = "fold requested"
 REVISED = "history was revised"
 READ_AHEAD_TURNS = 5
 READ_AHEAD_TOKENS = 50_000  # on one turn, since other requests wait meanwhile
+READ_AHEAD_RESULTS = 100  # likewise
 TARGET_SHARE = 0.65  # of the room between the system prompt and the ceiling
 ONE_OFF_SHARE = 0.95  # likewise, for a call after which the view need not grow
 
@@ -66,7 +68,7 @@ class Digest(Engine):
         stop = newest if branch.tip.role == "user" else newest + 1
         done = scanned(turn, Reading, 0).bookmark.stop
         enough = bisect_left(branch.totals, branch.totals[done] + READ_AHEAD_TOKENS)
-        reading = scanned(turn, Reading, min(stop, enough))
+        reading = scanned(turn, Reading, _within_results(branch, done, min(stop, enough)))
         reading.names.read_ahead(branch, READ_AHEAD_TOKENS)
 
     def shrink(self, turn: Turn, tokens: int, reason: str, *, bare: bool = False) -> bool:
@@ -172,6 +174,16 @@ class Digest(Engine):
             if cover.start < cut < cover.stop:
                 cut = cover.stop if cover.stop <= newest else cover.start
         return cut
+
+
+def _within_results(branch: Branch, start: int, stop: int) -> int:
+    """How far to read ahead. A message with too many results waits for the rewrite's own thread."""
+    results = 0
+    for position in range(start, stop):
+        results += len(branch.messages[position].results)
+        if results > READ_AHEAD_RESULTS:
+            return position
+    return stop
 
 
 def _may_write(turn: Turn) -> bool:

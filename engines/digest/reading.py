@@ -4,6 +4,7 @@ Whatever was said is kept as it was said. The model's reasoning is not: it was n
 anyone, and providers drop it themselves.
 """
 
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 
@@ -21,13 +22,22 @@ from foldline.engines.digest.standing import Standing
 from foldline.engines.toolcalls.facts import Action, Said, SaidKind, Use
 from foldline.engines.toolcalls.paths import is_rules_file
 from foldline.engines.toolcalls.speech import said_in
-from foldline.engines.toolcalls.uses import Reader
+from foldline.engines.toolcalls.uses import Reader, use_in_text
 
 WORKING_MESSAGES = 300  # the working set is drawn from this many of the newest
 KEPT_TASK_LISTS = 100
 UNKNOWN_CALL = Part("call", name="tool")
 QUESTION_CHARACTERS = 1500  # at the end of a reply
 ANSWER_CHARACTERS = 400
+CHOICE_CHARACTERS = 80
+CHOICE = re.compile(
+    r"\b(?:first|second|third|fourth|fifth|option|plan|[1-9])\b|第.[个种]|方案|计划", re.IGNORECASE
+)
+LIST_ITEM = re.compile(r"^[ #*]{0,6}(?:Step |Option )?(?:\d{1,2}[.):、]|- \[[ x]\])", re.MULTILINE)
+PLAN_HEADING = re.compile(
+    r"(?:\bplan|计划)\**[:\uff1a]|^[#* ]{1,6}plan\b", re.IGNORECASE | re.MULTILINE
+)
+LEAST_STEPS = 3
 
 QUOTED: dict[SaidKind, tuple[Claim, str]] = {
     "user": (Claim.WORDS, "user-said"),
@@ -80,7 +90,7 @@ class Reading(Scan):
         else:
             lines = self._results(message, position, closely)
             if len(message.parts) > len(message.results):
-                lines += self._heard(branch, position)
+                lines += self._heard(branch, position, closely)
         self._lines.append(lines)
 
     def reread(self, branch: Branch, position: int) -> bool:
@@ -89,7 +99,7 @@ class Reading(Scan):
         said = said_in(message.prose, reply_before(branch, position))
         has_rules = any(piece.kind == "rules" for piece in said)
         had_rules = any(line.claim == Claim.RULES and line.source for line in self._lines[position])
-        if message.role != "user" or has_rules or had_rules:
+        if message.role != "user" or has_rules or had_rules or any(map(use_in_text, said)):
             return False
         # Its reminders are not the newest, so they must not take the place of later ones.
         lines = [_quote(piece, position) for piece in said if piece.kind in QUOTED]
@@ -106,33 +116,40 @@ class Reading(Scan):
             self._rank_reply(Claim.REMARK)
         return lines
 
-    def _heard(self, branch: Branch, position: int) -> list[Line]:
+    def _heard(self, branch: Branch, position: int, closely: bool) -> list[Line]:
         """What a message to the agent holds beside the results of its calls."""
         message = branch.messages[position]
         reply = reply_before(branch, position)
         said = self._reader.hear(message.prose, reply)
-        if any(piece.kind == "result" for piece in said):
-            self._rank_reply(Claim.REMARK)
-        elif _answers(said, reply):
+        kinds = {piece.kind for piece in said}
+        if "answer" in kinds or _answers(said, reply):
             self._rank_reply(Claim.ASKED)
-        return self._quotes(said, position, None) + _attachments(branch, position)
+        elif "result" in kinds and "user" not in kinds:
+            self._rank_reply(Claim.REMARK)
+        lines = []
+        for piece in said:
+            if use := use_in_text(piece):
+                lines += self._use(use, position, closely)
+            else:
+                lines += self._quotes([piece], position, None)
+        return lines + _attachments(branch, position)
 
     def _rank_reply(self, claim: Claim) -> None:
-        """Words beside a call are a remark, unless the call puts a question to the user."""
+        """Words beside a call are a remark, unless they are a plan or the call asks the user."""
         for line in self._reply:
-            line.claim = claim
+            line.claim = max(claim, Claim.REPLY) if _is_plan(line.text) else claim
 
     def _results(self, message: Message, position: int, closely: bool) -> list[Line]:
         lines: list[Line] = []
         for result in message.results:
             call = self._calls.get(result.call_id, UNKNOWN_CALL)
             for use in self._reader.read(call, result):
-                lines += self._use(use, position)
-                if closely:
-                    self.files.follow(use, position)
+                lines += self._use(use, position, closely)
         return lines
 
-    def _use(self, use: Use, position: int) -> list[Line]:
+    def _use(self, use: Use, position: int, closely: bool) -> list[Line]:
+        if closely:
+            self.files.follow(use, position)
         if use.outcome.status == "running":
             self._jobs.setdefault(use.outcome.job, position)
         elif use.action.command:
@@ -184,9 +201,15 @@ class Reading(Scan):
 
 def _answers(said: Iterable[Said], reply: str) -> bool:
     """Whether the user's words are so few that they need the question in the reply before them."""
-    words = sum(len(piece.text) for piece in said if piece.kind == "user")
+    words = "".join(piece.text for piece in said if piece.kind == "user")
+    if len(words) <= CHOICE_CHARACTERS and CHOICE.search(words) and LIST_ITEM.search(reply):
+        return True
     asks = any(mark in reply[-QUESTION_CHARACTERS:] for mark in "?\uff1f")
-    return asks and 0 < words <= ANSWER_CHARACTERS
+    return asks and 0 < len(words) <= ANSWER_CHARACTERS
+
+
+def _is_plan(text: str) -> bool:
+    return bool(PLAN_HEADING.search(text)) or len(LIST_ITEM.findall(text)) >= LEAST_STEPS
 
 
 def _prints_rules(use: Use) -> bool:

@@ -10,6 +10,7 @@ import orjson
 from foldline.engines.core.message import count_tokens
 from foldline.engines.digest.quoting import SENTENCE_END
 from foldline.engines.reduction.truncation import opening
+from foldline.engines.toolcalls import telling
 
 SCANNED_CHARACTERS = 60_000
 LONGEST_JSON = 400_000  # characters
@@ -30,6 +31,11 @@ def abridged(text: str, tokens: int) -> str:
             return _abridged_json(orjson.loads(text), tokens)
         except orjson.JSONDecodeError:
             pass
+    if failure := telling.failed_tests(telling.lines_of(text)):
+        # The opening of a test run lists what passed, which would mislead.
+        others = [line for line in text.splitlines() if not telling.SUCCESS.match(line.strip())]
+        rest = _abridged_prose("\n".join(others), max(tokens - count_tokens(failure), tokens // 3))
+        return f"{failure}\n{GAP}\n{rest}"
     return _abridged_prose(text, tokens)
 
 

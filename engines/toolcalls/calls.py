@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from foldline.engines.toolcalls import tools
 from foldline.engines.toolcalls.facts import Action, Change, Kind
-from foldline.engines.toolcalls.paths import resolve
+from foldline.engines.toolcalls.paths import is_rules_file, resolve
 from foldline.engines.toolcalls.programs import effects_of, runs_tests
 
 Arguments = dict[str, Any]
@@ -19,6 +19,7 @@ Arguments = dict[str, Any]
 PATCH_FILE = re.compile(r"\*\*\* (Add File|Update File|Delete File|Move to): (.+)")
 PATCH_START = "*** Begin Patch"
 REMEMBERED_CHARACTERS = 1000
+SHORT_ARGUMENT = 60  # characters
 
 
 def decoded(text: str) -> object:
@@ -44,9 +45,25 @@ def first(given: Arguments, names: tuple[str, ...]) -> str:
 
 def action_of(tool: str, given: Arguments) -> Action:
     texts = tuple(_strings(given))
-    action = _known(tools.kind_of(tool), given) or _unknown(given, texts)
+    action = _known(_kind(tool, given), given) or _unknown(given, texts)
     unsandboxed = any(given.get(name) == value for name, value in tools.UNSANDBOXED.items())
     return replace(action, tool=tool, texts=texts, unsandboxed=unsandboxed)
+
+
+def _kind(tool: str, given: Arguments) -> Kind:
+    name = tools.plain_name(tool)
+    if name == "sendmessage" and given.keys().isdisjoint(tools.RECIPIENT):
+        return "unknown"  # it goes to a person or a channel, not to a sub-agent
+    if (kind := tools.kind_of(tool)) != "unknown":
+        return kind
+    reads = any(word in name for word in tools.READING_WORDS)
+    if reads and is_rules_file(resolve(first(given, tools.PATH))):
+        return "read"
+    kind = tools.kind_by_ending(tool)
+    needed = {"agent": tools.BRIEF, "reply": tools.REPLY, "ask": (*tools.QUESTION, "questions")}
+    if kind in needed and given.keys().isdisjoint(needed[kind]):
+        return "unknown"
+    return kind
 
 
 def _known(kind: Kind, given: Arguments) -> Action | None:
@@ -78,7 +95,14 @@ def _known(kind: Kind, given: Arguments) -> Action | None:
 
 def _unknown(given: Arguments, texts: tuple[str, ...]) -> Action:
     target = first(given, (*tools.PATH, *tools.COMMAND, "title", "id", *given))
-    return Action("unknown", target=target or "".join(texts[:1]), sweeping=True)
+    target = target or "".join(texts[:1])
+    # Any short argument may be what matters, such as the amount of a refund.
+    words = [target]
+    for name, value in given.items():
+        spelled = str(value) if isinstance(value, str | int | float) else ""
+        if spelled and spelled != target and len(spelled) <= SHORT_ARGUMENT:
+            words.append(f"{name}={spelled}")
+    return Action("unknown", target=" ".join(words).strip(), sweeping=True)
 
 
 def _on_file(kind: Kind, path: str, given: Arguments) -> Action:

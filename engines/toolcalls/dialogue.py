@@ -101,7 +101,7 @@ def _questions(given: Arguments) -> list[Arguments]:
 
 
 def _with_options(asked: Arguments) -> str:
-    lines = [first(asked, ("question", "prompt", "input"))]
+    lines = [first(asked, tools.QUESTION)]
     for option in _objects(asked.get("options"), "label"):
         words = [first(option, ("label", "text")), first(option, ("description",))]
         lines.append("- " + ": ".join(filter(None, words)))

@@ -106,6 +106,7 @@ class Outcome(Struct, frozen=True, gc=False):
     line: str = ""  # what tells most: the failure, a commit's or push's report, a tally of tests
     job: str = ""  # the id of the background job that it started or reports on
     tests_passed: bool | None = None  # None if it ran no tests, or the output does not say
+    partly: bool = False  # an early command on the line failed, and the tests after it passed
     of_script: bool = False  # the output is a whole script's, which may have printed anything
 
     @property

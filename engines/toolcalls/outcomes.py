@@ -23,6 +23,16 @@ TOOL_ERROR = re.compile(
     r"|\w{1,20}:\w{1,20} hook ",
     re.IGNORECASE,
 )
+# How an unknown client may say that it did, or did not, change a file.
+CHANGED = re.compile(r"success(?:ful)?(?:ly)?\b(?!\")|has been (?:updated|edited)", re.IGNORECASE)
+NOT_CHANGED = re.compile(
+    r'"(?:success|ok)": ?false|\b(?:not|no match\w*|blocked|read-only|unsuccessful)\b',
+    re.IGNORECASE,
+)
+EMPTY_FIELD = re.compile(r'"\w{1,20}": ?(?:null|""|\[\]|0)|"(?:is_?)?[eE]rror": ?false')
+SENTENCE_WORDS = 16
+# These refusals say nothing beyond that they are one.
+STOCK_REFUSALS = ("The user doesn't want to", "exec_command failed", "exec command", "patch ")
 COMPLAINT = re.compile(r"fatal: |[\w()]{1,20}:.{0,240}(?:[Nn]o such file|not found|denied)")
 # With these, an exit status of 1 is an answer: nothing matched, or the files differ.
 ANSWER_BY_STATUS = ("grep", "egrep", "fgrep", "rg", "ag", "diff", "cmp", "pgrep", "which", "test")
@@ -34,8 +44,7 @@ def outcome_of(action: Action, result: Unwrapped, flagged: bool) -> Outcome:
     output = result.output
     code = result.exit_status
     if result.status == "refused":
-        interrupted = "abort" in output[:30] or "interrupted" in output[:30]
-        return Outcome("refused", line="interrupted; it may have partly run" if interrupted else "")
+        return Outcome("refused", line=_refusal(result))
     runs = action.kind in ("shell", "poll") and not result.from_agent
     if result.status == "running":
         line = telling.failed_tests(telling.lines_of(output)) if runs else ""
@@ -47,6 +56,7 @@ def outcome_of(action: Action, result: Unwrapped, flagged: bool) -> Outcome:
         return Outcome("ok", output, code, _receipt(action, output), result.job)
     lines = telling.lines_of(output)
     reports = telling.published(action, lines)
+    partly = False
     if failed and output.startswith("exec_command failed for "):
         line = output.rpartition("`: ")[2][: telling.LINE_CHARACTERS]  # it repeats the command
     elif failed and action.command:
@@ -56,6 +66,9 @@ def outcome_of(action: Action, result: Unwrapped, flagged: bool) -> Outcome:
     elif code is None or action.masked:
         line = telling.sign_of_failure(lines)
         failed = bool(line)
+        if failed and action.tests and (tally := telling.passed_afterwards(lines)):
+            partly = True
+            line = f"{line}; then {tally}"
     else:
         line = ""
     if not failed and not reports:
@@ -63,7 +76,15 @@ def outcome_of(action: Action, result: Unwrapped, flagged: bool) -> Outcome:
     line = "; ".join(dict.fromkeys(filter(None, [*reports, line])))
     clean_exit = code == 0 and not action.masked
     passed = telling.tests_passed(lines, failed, clean_exit) if action.tests else None
-    return Outcome("failed" if failed else "ok", output, code, line, result.job, passed)
+    return Outcome("failed" if failed else "ok", output, code, line, result.job, passed, partly)
+
+
+def _refusal(result: Unwrapped) -> str:
+    """A refusal in an unknown wording is quoted, since it may hold the user's reason."""
+    output = result.output
+    if "abort" in output[:30] or "interrupted" in output[:30]:
+        return "interrupted; it may have partly run"
+    return "" if result.reason or output.startswith(STOCK_REFUSALS) else output[:EDGE]
 
 
 def _tool_error(action: Action, result: Unwrapped) -> bool:
@@ -78,7 +99,20 @@ def _tool_error(action: Action, result: Unwrapped) -> bool:
     is_content = action.only_looks or action.kind in ("agent", "skill")
     if is_content and (len(output) > EDGE or output.strip().count("\n") > 2):
         return False
-    return bool(TOOL_ERROR.match(output))
+    changes_file = action.kind in ("write", "edit", "delete")
+    return bool(TOOL_ERROR.match(output)) or (changes_file and _change_failed(action, output))
+
+
+def _change_failed(action: Action, output: str) -> bool:
+    """Only the first sentence tells. The rest may be the file's text, or a linter's findings."""
+    sentence = output[:EDGE].strip().partition("\n")[0].partition(". ")[0]
+    for path in (*action.writes, *action.deletes):
+        sentence = sentence.replace(path, "")
+    words = [word for word in EMPTY_FIELD.sub("", sentence).split() if "/" not in word]
+    sentence = " ".join(words[:SENTENCE_WORDS])
+    if CHANGED.search(sentence) and "unsuccess" not in sentence:
+        return False
+    return bool(NOT_CHANGED.search(sentence) or telling.TROUBLE.search(sentence))
 
 
 def _speakers(action: Action) -> tuple[str, ...]:

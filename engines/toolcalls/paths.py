@@ -4,10 +4,12 @@ import posixpath
 import re
 
 RULES_NAME = re.compile(
-    r"(?:skill|agents?|claude|gemini|qwen|conventions|copilot-instructions)"
-    r"(?:\.local|\.override)?\.md|\.(?:cursor|windsurf|cline)rules"
+    r"(?:skill|agents?|claude|gemini|qwen|crush|conventions|(?:copilot-|.{1,80}\.)instructions)"
+    r"(?:\.local|\.override)?\.md|\.(?:cursor|windsurf|cline|roo)rules|\.goosehints"
 )
-RULES_FOLDERS = ("/.claude/rules/", "/.cursor/rules/", "/.windsurf/rules/", "/.clinerules/")
+RULES_FOLDER = re.compile(
+    r"/\.(?:(?:claude|cursor|windsurf|roo|kilocode|continue|agents?)/rules|clinerules|kiro/steering)/"
+)
 
 
 def resolve(path: str, directory: str = "") -> str:
@@ -29,7 +31,7 @@ def is_rules_file(path: str) -> bool:
     """Whether agents load a file of this name as their instructions."""
     if RULES_NAME.fullmatch(path.rpartition("/")[2].lower()):
         return True
-    return "rules/" in path and any(folder in "/" + path for folder in RULES_FOLDERS)
+    return RULES_FOLDER.search("/" + path) is not None
 
 
 def _known_end(path: str) -> str:

@@ -65,6 +65,7 @@ AIDER_FILES = {
 # These begin a result only after a reply that holds code or an action: smolagents, ReAct, aider.
 AFTER_ACTION = re.compile(
     r"Observation:|OBSERVATION:|Call id: |Error:\n|Output from |EXECUTION RESULT of "
+    r"|Tool (?:output|result|response)|Execution (?:result|logs)|exitcode: \d"
     r"|# \d{1,4} SEARCH/REPLACE blocks? failed"
 )
 ACTION_MARKS = ("```", "<code>", "Calling tools:", "Action:", "<function=")
@@ -166,4 +167,6 @@ def _cline_result(text: str) -> list[Said]:
                 said.append(Said("answer" if tag == "answer" else "user", words))
                 before, opening, after = text.partition(f"<{tag}>")
                 text = before + opening + after.replace(words, "", 1)
+    if said and text.startswith(CLINE_SPEAKING):
+        return said
     return [Said("result", text, source), *said]

@@ -31,6 +31,7 @@ PASSED_TALLY = re.compile(
     TALLY + r"(?:[1-9]\d{0,8} (?:tests? )?pass(?:ed|ing)?|0 failures)\b|OK(?: \(|$)"
     r"|[#\u2139] fail 0|.{0,80}\b(?:Failures|Failed): {1,9}0"
 )
+LINTER_TALLY = re.compile(r"Found \d{1,9} error")
 PASSED_PACKAGE = re.compile(LABEL + r"ok[ \t]{1,9}\S{1,200}\t(?!.{0,40}no tests to run)")
 FAILED_TEST = re.compile(LABEL + r"(?:(?:--- )?FAIL(?:ED)?\b.|\(fail\) |not ok \d)")
 # Lines that programs print when they give up, and seldom otherwise.
@@ -38,6 +39,8 @@ GAVE_UP = re.compile(
     LABEL + r"(?:fatal: |panic: |error(?:\[\w{1,9}\])?: |npm (?:ERR!|error) |ERROR task failed"
     r"|Traceback \(most recent|make(?:\[\d\])?: \*\*\*|! \[(?:remote )?rejected\]|CONFLICT \("
     r"|ELIFECYCLE|\S{1,200}\.go:\d{1,9}:\d{1,9}: |\S{1,200}(?: -)? error(?: TS\d{1,9})?: "
+    r"|(?:\[\w{4,5}\] )?BUILD FAIL|exit status [1-9]\d{0,2}$|Segmentation fault"
+    r"|(?:Command|Process) (?:timed out|failed with (?:exit )?(?:code|status) [1-9])"
     r"|.{0,80}command not found)"
 )
 LOGGED_BY_TEST = re.compile(LABEL + r"\S{1,200}_test\.go:\d{1,9}: ")
@@ -88,7 +91,7 @@ def failed_tests(lines: list[str]) -> str:
 
 def tests_passed(lines: list[str], failed: bool, clean_exit: bool) -> bool | None:
     """What a test run shows. `clean_exit` says that the runner itself is known to have given 0."""
-    if failed_tests(lines):
+    if failed_tests(_without_linters(lines)):
         return False
     if failed:
         return None  # a missing runner, or a later command on the same line
@@ -96,6 +99,15 @@ def tests_passed(lines: list[str], failed: bool, clean_exit: bool) -> bool | Non
         return True
     ran_none = any("no test" in line.lower() for line in lines)
     return True if clean_exit and not ran_none else None
+
+
+def passed_afterwards(lines: list[str]) -> str:
+    """The tally of tests that all passed after the last sign of a failure, such as a linter's."""
+    signs = [at for at, line in enumerate(lines) if GAVE_UP.match(line) or LINTER_TALLY.match(line)]
+    if not signs or failed_tests(_without_linters(lines)):
+        return ""
+    later = lines[signs[-1] + 1 :]
+    return sign_of_success(later) if tests_passed(later, failed=False, clean_exit=False) else ""
 
 
 def sign_of_failure(lines: list[str]) -> str:
@@ -145,6 +157,10 @@ def sign_of_success(lines: list[str]) -> str:
         return lines[0]
     packages = sum(1 for line in verdicts if PASSED_PACKAGE.match(line))
     return f"packages ok: {packages}" if packages else ""
+
+
+def _without_linters(lines: list[str]) -> list[str]:
+    return [line for line in lines if not LINTER_TALLY.match(line)]
 
 
 def _giving_up(lines: list[str]) -> str:

@@ -1,10 +1,12 @@
 """What each agent's tools mean. To teach foldline another agent, add its names here.
 
 Names are compared without case or punctuation, so `TodoWrite` is `todo_write`. A tool that is not
-listed is `unknown`: it is kept as a deed, and may have changed any file. A name alone proves
-nothing, so a tool that lacks the arguments of its kind is `unknown` too.
+listed, and whose name does not spell out its job, is `unknown`: it is kept as a deed, and may have
+changed any file. A name alone proves nothing, so a tool that lacks the arguments of its kind is
+`unknown` too.
 """
 
+import re
 from functools import lru_cache
 
 from foldline.engines.toolcalls.facts import Kind
@@ -79,6 +81,18 @@ TOOLS: dict[str, dict[Kind, str]] = {
         "reply": "finish final_answer",
     },
 }
+# How the names of other agents' tools end, after any prefix such as `mcp__server__`. A tool counts
+# as asking only if its name says whom, since its result is then quoted as the user's words.
+ENDINGS: dict[Kind, str] = {
+    "ask": r"(?:ask|request)(?:the|for)?(?:user|human)(?:question|input|feedback|approval)?"
+    r"|^human(?:input|assistance)?|askclarification",
+    "shell": r"shell(?:exec)?|bash|terminal|(?:run|exec|execute|shell|terminal)(?:command|cmd)",
+    "agent": r"agent|delegate(?:task|work|worktocoworker)?|subtask",
+    "skill": r"(?:get|load|read|use|view)skill|skillview",
+    "reply": r"(?:message|notify|replyto|respondto|tell)user",
+}
+LONGEST_NAME = 128
+READING_WORDS = ("read", "view", "open", "get")
 # An editor that does several jobs names the job in its `command`.
 EDITOR_JOBS: dict[str, Kind] = {"view": "read", "create": "write"}
 STOPPING_TOOLS = ("taskstop", "killshell")
@@ -101,8 +115,10 @@ PATCH = ("input", "patch", "patchText", "command", "cmd")
 QUERY = ("pattern", "query", "q", "regex", "glob")
 JOB = ("session_id", "task_id", "bash_id", "shell_id", "cell_id")
 TITLE = ("url", "query", "description", "title", "subject", "skill", "name", "task_name", "prompt")
-BRIEF = ("prompt", "message", "objective")
-REPLY = ("result", "response", "answer", "message")
+BRIEF = ("prompt", "message", "objective", "task", "input", "query", "request", "instructions")
+RECIPIENT = ("to", "recipient", "target", "agent_id", "id")
+QUESTION = ("question", "prompt", "input", "query", "message", "text")
+REPLY = ("result", "response", "answer", "message", "text")
 TASKS = ("todos", "plan")
 TASK_TEXT = ("content", "step", "subject", "title", "task", "text", "description")
 
@@ -114,6 +130,14 @@ def plain_name(tool: str) -> str:
 
 def kind_of(tool: str) -> Kind:
     return _KINDS.get(plain_name(tool), "unknown")
+
+
+def kind_by_ending(tool: str) -> Kind:
+    name = plain_name(tool[-LONGEST_NAME:].rpartition("__")[2])
+    for kind, ending in ENDINGS.items():
+        if re.search(f"(?:{ending})$", name):
+            return kind
+    return "unknown"
 
 
 def _by_name() -> dict[str, Kind]:

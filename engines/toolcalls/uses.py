@@ -12,16 +12,36 @@ from foldline.engines.toolcalls import dialogue, scripts, speech, tools
 from foldline.engines.toolcalls.calls import Arguments, action_of, arguments_of, first
 from foldline.engines.toolcalls.facts import Action, Outcome, Said, Use
 from foldline.engines.toolcalls.outcomes import outcome_of
-from foldline.engines.toolcalls.wrappers import EDGE, Unwrapped, between, split_reminders, unwrap
+from foldline.engines.toolcalls.wrappers import (
+    EDGE,
+    Unwrapped,
+    between,
+    split_note,
+    split_reminders,
+    unwrap,
+)
 
 NO_RESULT = Outcome("unknown")
 UNKNOWN_JOB = "Unknown process id"
+CALL_IN_TEXT = re.compile(r"(\w+) for '(.+)'")
 TASK_NUMBER = re.compile(r"#(\d{1,9})")
 
 
 def uses_of(call: Part, result: Part | None) -> tuple[Use, ...]:
     """One use for a direct call, and one for each call in a script. There is always one."""
     return _uses(call, result, {})
+
+
+def use_in_text(result: Said) -> Use | None:
+    """The call behind a result that Cline or Roo Code sent as a user message, if it is clear."""
+    call = CALL_IN_TEXT.fullmatch(result.source) if result.kind == "result" else None
+    if not call or tools.kind_of(call[1]) not in ("read", "write", "edit", "shell"):
+        return None
+    text = result.text.partition("] Result:")[2].partition("\n<environment_details>")[0]
+    given = {"command" if tools.kind_of(call[1]) == "shell" else "path": call[2]}
+    use = _use(call[1], given, text.strip("\n"), {})
+    # The user's words have been taken out of the result already.
+    return replace(use, said=tuple([piece for piece in use.said if piece.kind == "rules"]))
 
 
 class Reader:
@@ -94,13 +114,18 @@ class Reader:
 def _uses(call: Part, result: Part | None, running: dict[str, Action]) -> tuple[Use, ...]:
     given = arguments_of(call.text)
     text, reminders = split_reminders(result.text) if result else (None, [])
+    added = list(map(speech.reminder, reminders))
+    if text and tools.kind_of(call.name) not in ("ask", "reply"):
+        text, note = split_note(text)
+        if note:
+            added.insert(0, Said("rules", note))  # it lasts as rules do, and stays a tool's text
     program = first(given, ("input", "code")) if tools.plain_name(call.name) == "exec" else ""
     if program and ("tools." in program or scripts.HEADER.match(text or "")):
         uses = _script(call.name, program, text, running)
     else:
         uses = [_use(call.name, given, text, running, flagged=bool(result and result.failed))]
-    if reminders:
-        uses[-1] = replace(uses[-1], said=(*uses[-1].said, *map(speech.reminder, reminders)))
+    if added:
+        uses[-1] = replace(uses[-1], said=(*uses[-1].said, *added))
     return tuple(uses)
 
 

@@ -48,10 +48,26 @@ REFUSALS = (
     "patch rejected by user",
     "command aborted",
 )
+# Other clients' wordings. Only a short result counts, since a log or a page could begin so too.
+DECLINED = re.compile(
+    r"(?:error: )?(?:(?:the )?(?:user|human|operator) (?:has )?"
+    r"(?:declined|denied|rejected|refused|cancell?ed|skipped|did not (?:allow|approve))"
+    r"|[\w ]{0,40}(?:declined|denied|rejected|refused|cancell?ed) by (?:the )?(?:user|human)"
+    r"|(?:the |this )?tool (?:call|use|execution) (?:was )?"
+    r"(?:declined|denied|rejected|not approved))",
+    re.IGNORECASE,
+)
 CODEX_REFUSAL = 'Rejected("rejected by user'
 REASONS = ("the user said:\n", "the following feedback:", "the following reason for the rejection:")
 REMINDER_START = "<system-reminder>"
 REMINDER_END = "</system-reminder>"
+# The closing tag of some other wrapper that a client puts after a result.
+NOTE_END = re.compile(
+    r"</((?:system|user|human|hook)[-_]"
+    r"(?:reminder|message|note|notice|input|feedback|interjection|instructions?))>\s*$"
+)
+GEMINI_JOB = re.compile(r"^Background PIDs: (\d{1,9})", re.MULTILINE)
+EXIT_FIELDS = ("exit_code", "exitCode", "returncode", "return_code", "exit_status")
 
 
 @dataclass(slots=True)
@@ -84,9 +100,19 @@ def split_reminders(text: str) -> tuple[str, list[str]]:
     return text, reminders[::-1]
 
 
+def split_note(text: str) -> tuple[str, str]:
+    """A result without the note in an unknown wrapper that ends it, and that note, wrapped."""
+    end = NOTE_END.search(text[-EDGE:])
+    start = text.rfind(f"\n<{end[1]}>") if end else -1
+    if start < 0:
+        return text, ""
+    return text[:start], text[start:].strip()
+
+
 def unwrap(text: str, *, of_command: bool) -> Unwrapped:
     """Only the result of a command can have an exit status or leave a job running."""
-    if text[:EDGE].lower().startswith(REFUSALS) or _codex_refusal(text):
+    declined = len(text) <= EDGE and DECLINED.match(text)
+    if declined or text[:EDGE].lower().startswith(REFUSALS) or _codex_refusal(text):
         return Unwrapped(text, "refused", reason=_reason(text))
     if text.startswith("<tool_use_error>"):
         return Unwrapped(between(text, "tool_use_error") or text, "failed")
@@ -106,6 +132,8 @@ def unwrap(text: str, *, of_command: bool) -> Unwrapped:
     if status := EXIT_FIRST.match(text):
         return Unwrapped(text[status.end() :], exit_status=int(status[1]))
     last_lines = "\n".join(text[-EDGE:].rstrip().split("\n")[-5:])
+    if started := GEMINI_JOB.search(last_lines):
+        return Unwrapped(text, "running", job=started[1])
     codes = EXIT_LAST.findall(last_lines)
     return Unwrapped(text, exit_status=int(codes[-1]) if codes else None)
 
@@ -138,6 +166,8 @@ def _json(text: str, of_command: bool) -> Unwrapped | None:
     if not isinstance(value, dict):
         return None
     output = value.get("output")
+    if of_command and output is None and ("stdout" in value or "stderr" in value):
+        output = f"{first(value, ('stdout',))}\n{first(value, ('stderr',))}".strip("\n")
     if not isinstance(output, str):
         return None
     metadata = value.get("metadata")
@@ -145,7 +175,7 @@ def _json(text: str, of_command: bool) -> Unwrapped | None:
         return Unwrapped(output, exit_status=_number(first(metadata, ("exit_code",))))
     if not of_command:
         return None
-    code = _number(first(value, ("exit_code", "returncode")))
+    code = _number(first(value, EXIT_FIELDS))
     job = first(value, ("session_id",))
     if job and code is None:
         return Unwrapped(output, "running", job=job)

@@ -352,3 +352,27 @@ def test_no_long_reading_is_done_on_the_event_loop():
     assert not desk.log.plans
     rewrite.work()
     assert desk.log.plans
+
+
+def replied(times):
+    desk = Desk("digest fold")
+    for number in range(times):
+        desk.add("assistant", f"Reply {number}. " + "It went well. " * 40)
+        desk.add("user", "Go on.")
+    return desk
+
+
+def test_a_checkpoint_lands_though_replies_have_used_up_their_budget():
+    desk = replied(150)
+    notes = NOTES.replace("x.", "a fact. " * 1400)
+    desk.turn.add_block("checkpoint", notes, 0, 21)
+    assert notes in digested(desk)
+
+
+def test_a_checkpoint_gives_way_to_replies_that_would_all_fit_without_it():
+    desk = replied(20)
+    for number in range(200):
+        desk.call("Bash", "done", command=f"make target{number}")
+    desk.turn.add_block("checkpoint", NOTES.replace("x.", "a fact. " * 800), 0, len(desk.branch))
+    text = digested(desk, 5400)
+    assert all(f"Reply {number}." in text for number in range(20))

@@ -34,10 +34,7 @@ CODE = "<code>\nprint(search('x'))\n</code>"
         (
             "[attempt_completion] Result:\n<feedback>\nNo.\n</feedback>",
             "",
-            [
-                ("result", "[attempt_completion] Result:\n<feedback>\n\n</feedback>"),
-                ("user", "No."),
-            ],
+            [("user", "No.")],
         ),
         (
             "Observation:\n42\nNew task:\nDouble it.",
