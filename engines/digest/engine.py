@@ -27,6 +27,7 @@ REVISED = "history was revised"
 READ_AHEAD_TURNS = 5
 READ_AHEAD_TOKENS = 50_000  # on one turn, since other requests wait meanwhile
 READ_AHEAD_RESULTS = 100  # likewise
+EDITED_MESSAGES = 24  # how far from the end a client's running edits are looked for
 TARGET_SHARE = 0.65  # of the room between the system prompt and the ceiling
 ONE_OFF_SHARE = 0.95  # likewise, for a call after which the view need not grow
 
@@ -160,7 +161,7 @@ class Digest(Engine):
         sizes = turn.view.sizes()
         digests = digests_in_force(turn)
         earliest = digests[-1].stop if digests else 0
-        wanted = recent_start(branch)
+        wanted = min(recent_start(branch), _edited_up_to(turn))
         further = self._scheduler.tail(turn)
         newest = cut = branch.unit_start(len(branch) - 1)
         kept = sum(sizes.get(at, 0) for at in range(cut, len(branch)))
@@ -184,6 +185,18 @@ def _within_results(branch: Branch, start: int, stop: int) -> int:
         if results > READ_AHEAD_RESULTS:
             return position
     return stop
+
+
+def _edited_up_to(turn: Turn) -> int:
+    """Where a client that edits as it goes will edit next, or else the end of the branch.
+
+    A record that told of those messages would have to be written again on every request.
+    """
+    branch = turn.branch
+    edits = [entry.position for entry in turn.log.gains[-2:] if branch.holds(entry)]
+    if len(edits) == 2 and len(branch) - EDITED_MESSAGES <= edits[0] < edits[1]:
+        return edits[1] + 1
+    return len(branch)
 
 
 def _may_write(turn: Turn) -> bool:
