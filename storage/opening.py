@@ -22,7 +22,7 @@ async def open_store(
     no caller sees, such as those of work in the background.
     """
     known_settings: dict[str, str] = {}
-    database = database_at(location, known_settings)
+    database = database_at(location, known_settings, max_bytes)
     try:
         await database.start()
     except BaseException:
@@ -31,7 +31,9 @@ async def open_store(
     return SqlStore(database, known_settings, max_bytes, on_fault)
 
 
-def database_at(location: str, known_settings: dict[str, str]) -> Database:
+def database_at(
+    location: str, known_settings: dict[str, str], max_bytes: int | None = None
+) -> Database:
     if location.startswith(("postgresql://", "postgres://")):
         if not find_spec("asyncpg"):
             raise StoreError("PostgreSQL needs asyncpg. Install foldline[postgres].")
@@ -43,4 +45,4 @@ def database_at(location: str, known_settings: dict[str, str]) -> Database:
     path = Path(location).expanduser().resolve()
     if path.is_dir():
         raise StoreError(f"{path} is a folder. Give --db a file, such as {path / 'foldline.db'}.")
-    return SqliteDatabase(path, known_settings)
+    return SqliteDatabase(path, known_settings, max_bytes)

@@ -149,10 +149,11 @@ class _Worker:
 class SqliteDatabase:
     shared = False
 
-    def __init__(self, path: Path, known_settings: dict[str, str]) -> None:
+    def __init__(self, path: Path, known_settings: dict[str, str], max_bytes: int | None) -> None:
         """`known_settings` go into any file that replaces this one."""
         self.dialect: Dialect = SqliteDialect()
         self._known_settings = known_settings
+        self._max_bytes = max_bytes
         self._file = SqliteFile(path, self._prepare)
         self._writer = _Worker(self._file, "writer")
         self._reader = _Worker(self._file, "reader")
@@ -214,7 +215,11 @@ class SqliteDatabase:
             connection.execute("PRAGMA wal_checkpoint").fetchall()
             # The next write starts the WAL afresh, and waits for the disk as it does.
             _transact(connection, "BEGIN IMMEDIATE", self.dialect.reserve(1))
-        self._keep_spare(connection)
+        if self._file.has_room():
+            self._take_spare(connection)
+        else:
+            # The spare cannot grow to cover a later checkpoint, so that must happen now.
+            self._empty_wal_if_idle(connection)
 
     def _keep_spare(self, connection: sqlite3.Connection) -> None:
         """On a nearly full disk, a deletion that is under way may need what is free."""
@@ -222,7 +227,7 @@ class SqliteDatabase:
             self._take_spare(connection)
 
     def _take_spare(self, connection: sqlite3.Connection) -> None:
-        self._file.keep_spare(_transact(connection, "BEGIN", self.dialect.size()))
+        self._file.keep_spare(_transact(connection, "BEGIN", self.dialect.size()), self._max_bytes)
 
     def _make_room(self, connection: sqlite3.Connection) -> None:
         self._file.give_up_spare()

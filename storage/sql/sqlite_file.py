@@ -64,10 +64,13 @@ class SqliteFile:
             return True  # the write will name the cause
         return free > LEAST_FREE_BYTES + self.bytes_in("-wal")
 
-    def keep_spare(self, database_bytes: int) -> None:
+    def keep_spare(self, database_bytes: int, max_bytes: int | None) -> None:
         """Hold the room for a checkpoint and for one step of a deletion, or what there is."""
         growth = max(database_bytes - self.bytes_in(""), 0)
-        wanted = growth + min(STEP_BYTES, database_bytes // 16) + 2 * SPARE_GRAIN
+        step = min(STEP_BYTES, database_bytes // 4)
+        if max_bytes is not None:
+            step = min(step, max_bytes // 16)  # the spare counts towards the size limit
+        wanted = growth + step + 2 * SPARE_GRAIN
         held = self.bytes_in("-spare")
         free = shutil.disk_usage(self.path.parent).free
         wanted = min(wanted, max(held + free - SPARE_GRAIN, held))

@@ -48,7 +48,7 @@ async def main(folder, filler):
     store = await open_store(location)
     stored = 0
     refusals = 0
-    while refusals < MOST_REFUSALS and (filler == "foldline" or stored < 40):
+    while refusals < MOST_REFUSALS and (filler == "foldline" or stored < 70):
         try:
             await say(store, prose(stored, 900), session=f"s{stored // 10}", time=float(stored))
         except StoreError:
