@@ -1,6 +1,7 @@
 """The way in for every API request. One that asks for no reply goes straight on."""
 
 import asyncio
+import weakref
 from functools import partial
 
 import aiohttp
@@ -66,7 +67,8 @@ class Relay:
         client = Downstream(request, session.id, self._limits.keep_alive_seconds)
         inbound = agent_request.inbound
         hidden_tools = agent_request.hidden_tools
-        remember = partial(self._histories.remember, agent_request)
+        # The request holds its transport. In a cycle, both would keep an evicted session in memory.
+        remember = partial(self._histories.remember, weakref.proxy(agent_request))
         transport = HttpTransport(services, inbound, hidden_tools, destination, client, remember)
         with services.sessions.using(session):
             try:

@@ -180,6 +180,10 @@ class Sessions:
                     delay = RETRY_SECONDS
                 if outcome == "failed":
                     break
+                if self._is_behind():
+                    # In turn, each write waits for the loop's other work, and never catches up.
+                    await asyncio.gather(*(self._store(due, patient=False) for due in self._due()))
+                    break
             self._evict()
             if self._dirty:
                 self._wake.set()
@@ -223,6 +227,10 @@ class Sessions:
         size = session.size
         self.bytes += size - self._sizes.get(session.id, 0)
         self._sizes[session.id] = size
+
+    def _is_behind(self) -> bool:
+        """Whether sessions that wait for the store, and so cannot leave, take much of memory."""
+        return sum(self._sizes.get(id, 0) for id in self._dirty) > self._max_bytes / 2
 
     def _due(self) -> list[Session]:
         for session in self._dirty.values():

@@ -50,6 +50,7 @@ class Walk(RuleBasedStateMachine):
             self.proxy = await RunningProxy(
                 clients, port=0, upstream=f"{self.upstream.url}/v1", db=f"{folder}/log.db",
                 window=WINDOW, engines=["digest", "fold", "acp", "continuity"],
+                fold={"trigger_tokens": WINDOW // 2},
             ).start()  # fmt: skip
             self.stack.push_async_callback(self.proxy.stop)
             self.agent = self.proxy.agent(protocol, headers={"X-Session-Id": "walk"})
