@@ -11,7 +11,7 @@ from foldline.proxy.config import Settings
 from foldline.proxy.health import Health
 from foldline.proxy.http.access import Access
 from foldline.proxy.http.routes import Routes
-from foldline.proxy.request.compaction import Setup
+from foldline.proxy.request.client_limits import Setup
 from foldline.proxy.sessions.live import Sessions
 from foldline.proxy.upstream.client import Upstream
 from foldline.proxy.upstream.lessons import Lessons

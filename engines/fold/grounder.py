@@ -231,7 +231,8 @@ def _may_hold(deed: Deed, probes: list[str]) -> bool:
 
 
 def _says_of_path(deed: Deed, path: str) -> Finding | None:
-    action, output = deed.action, deed.outcome.output
+    action = deed.action
+    output = deed.outcome.output
     printed = spelling.line_naming(path, output)
     meant = any(within(path, named) for named in action.reads + deed.changed)
     given = any(spelling.line_naming(path, text) for text in action.texts)

@@ -274,7 +274,8 @@ def _fitting(lines: dict[int, str], ranked: list[int], tokens: int) -> dict[int,
 
 
 def _deed_line(deed: Deed) -> str:
-    action, outcome = deed.action, deed.outcome
+    action = deed.action
+    outcome = deed.outcome
     status = "" if outcome.status == "ok" else f"{outcome.status}: "
     told = outcome.line or outcome.output.strip() or (deed.said[-1].text if deed.said else "")
     return f"{line(action.tool, 10)} {_shortened(action.target)} → {status}{line(told, 16)}"

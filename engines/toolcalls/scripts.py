@@ -10,6 +10,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
+from foldline.engines.core.errors import FoldlineError
 from foldline.engines.toolcalls.calls import Arguments
 
 # A string that is never closed runs to the end, so that no character is scanned twice.
@@ -36,7 +37,7 @@ class InnerCall(NamedTuple):
     arguments: Arguments | None  # None if the program computes them
 
 
-class _Computed(ValueError):
+class _Computed(FoldlineError, ValueError):
     """The value is not a literal."""
 
 

@@ -15,7 +15,7 @@ from foldline.proxy.http.routes import error_wire
 from foldline.proxy.http.transport import HttpTransport
 from foldline.proxy.request import clients
 from foldline.proxy.request.agent_request import CLIENT_GONE, AgentRequest
-from foldline.proxy.request.compaction import setup_of
+from foldline.proxy.request.client_limits import setup_of
 from foldline.proxy.request.inbound import Inbound
 from foldline.proxy.services import Services, off_loop
 from foldline.proxy.sessions.session import Caller

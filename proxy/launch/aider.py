@@ -14,7 +14,8 @@ def point(run: Invocation) -> None:
     named = run.value("-c", "--config")
     files = [run.cwd / named] if named else [folder / ".aider.conf.yml" for folder in folders]
     config = {name: value for path in files for name, value in read_yaml(path).items()}
-    env, dotenvs = dict(run.env), [folder / ".env" for folder in folders]
+    env = dict(run.env)
+    dotenvs = [folder / ".env" for folder in folders]
     if own := _option(run, "env-file", env, config):
         dotenvs.append(run.cwd / str(own))
     for path in dotenvs:
@@ -30,7 +31,8 @@ def point(run: Invocation) -> None:
 
     urls = {name: url for vendor in VENDORS for name, url in pointed(run, vendor, env).items()}
     run.env |= urls
-    ours, end = [f"{name}={url}" for name, url in urls.items()], len(run.options)
+    ours = [f"{name}={url}" for name, url in urls.items()]
+    end = len(run.options)
     if flagged:
         run.args[end:end] = [f"--set-env={setting}" for setting in ours]
     else:  # a flag would displace the user's own list, which may hold keys

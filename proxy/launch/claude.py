@@ -10,7 +10,7 @@ from foldline.proxy.config import merged
 from foldline.proxy.http.routes import BUILT_IN
 from foldline.proxy.launch.files import Table, parse, read_json, table
 from foldline.proxy.launch.invocation import Invocation, LaunchError
-from foldline.proxy.request.compaction import CLAUDE_CODE, Setup
+from foldline.proxy.request.client_limits import CLAUDE_CODE, Setup
 from foldline.proxy.wire.values import number
 
 BASE = "ANTHROPIC_BASE_URL"
@@ -27,7 +27,8 @@ MANAGED = Path(
 
 
 def point(run: Invocation) -> None:
-    given, managed = _given(run), _managed()
+    given = _given(run)
+    managed = _managed()
     saved = _saved(run) | table(given, "env")
     env = run.env | saved | managed
     for switch in (f"CLAUDE_CODE_USE_{platform}" for platform in PLATFORMS):

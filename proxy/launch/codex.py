@@ -12,7 +12,7 @@ from foldline.proxy.http.routes import BUILT_IN
 from foldline.proxy.launch import workspace
 from foldline.proxy.launch.files import Table, read_json, read_toml, table
 from foldline.proxy.launch.invocation import Invocation, LaunchError
-from foldline.proxy.request.compaction import CODEX, Setup
+from foldline.proxy.request.client_limits import CODEX, Setup
 from foldline.proxy.wire.values import number
 
 SYSTEM = Path("/etc/codex/config.toml")
@@ -71,7 +71,8 @@ def _refuse_residency(run: Invocation, config: Table) -> None:
 
 def _config(run: Invocation) -> Table:
     """A project's own .codex/config.toml may not choose a provider, so it is not read."""
-    home, files = run.folder("CODEX_HOME", ".codex"), [SYSTEM]
+    home = run.folder("CODEX_HOME", ".codex")
+    files = [SYSTEM]
     if not run.has("--ignore-user-config"):
         files.append(home / "config.toml")
         if profile := run.value("-p", "--profile"):

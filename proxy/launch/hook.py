@@ -21,7 +21,8 @@ def point_pi(run: Invocation) -> None:
 
 
 def point_opencode(run: Invocation) -> None:
-    config, hook = parse(run.env.get(CONTENT, ""), json5.loads, CONTENT), _hook(run)
+    config = parse(run.env.get(CONTENT, ""), json5.loads, CONTENT)
+    hook = _hook(run)
     if run.has("--pure") or run.env.get("OPENCODE_PURE", "").lower() in ("1", "true"):
         config = merged(config, {"provider": _configured(run)})
     else:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from foldline.engines.core.errors import FoldlineError
-from foldline.proxy.request.compaction import Setup
+from foldline.proxy.request.client_limits import Setup
 
 ANSWER_SECONDS = 60
 
@@ -41,7 +41,8 @@ class Invocation:
 
     def find(self, *flags: str) -> list[tuple[slice, str]]:
         """Each use of a flag that takes a value: where it is in `args`, and the value."""
-        found, options = [], self.options
+        found = []
+        options = self.options
         joined = [f"{flag}=" for flag in flags] + [flag for flag in flags if len(flag) == 2]
         for at, arg in enumerate(options):
             if arg in flags:

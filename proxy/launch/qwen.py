@@ -30,11 +30,13 @@ VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 def point(run: Invocation) -> None:
     path = Path(run.env.get(SYSTEM_VARIABLE) or SYSTEM)
     defaults = run.env.get(DEFAULTS_VARIABLE) or str(path.with_name("system-defaults.json"))
-    home, system = run.folder("QWEN_HOME", ".qwen"), read_jsonc(path)
+    home = run.folder("QWEN_HOME", ".qwen")
+    system = read_jsonc(path)
     layers = [read_jsonc(Path(defaults)), read_jsonc(home / "settings.json"), system]
     # With folder trust on, a project's files may not count, and following them could leak a key.
     guarded = table(reduce(merged, layers), "security", "folderTrust").get("enabled")
-    project, nearby = read_jsonc(run.cwd / ".qwen/settings.json"), _nearby_dotenv(run)
+    project = read_jsonc(run.cwd / ".qwen/settings.json")
+    nearby = _nearby_dotenv(run)
     if guarded and re.search("baseUrl|_BASE_URL", str([project, nearby])):
         raise LaunchError(
             "This folder sets a base URL for Qwen Code, whose folder trust is on. "

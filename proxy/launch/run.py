@@ -34,7 +34,9 @@ AGENTS: dict[str, Callable[[Invocation], None]] = {
 LOOPBACK = "127.0.0.1"
 DRAIN_SECONDS = 1  # the agent has gone, and the user is waiting for the prompt
 HTTP_PROXIES = ("http_proxy", "https_proxy", "all_proxy")
-REFUSED, CANNOT_START, NOT_FOUND = 2, 126, 127
+REFUSED = 2
+CANNOT_START = 126
+NOT_FOUND = 127
 
 
 def run(settings: Settings, command: Sequence[str], chosen: bool) -> int:

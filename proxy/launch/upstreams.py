@@ -24,7 +24,8 @@ LOOK_SECONDS = 2
 
 class Upstreams:
     def __init__(self, routes: Routes, url: str, env: Mapping[str, str]) -> None:
-        self._routes, self._url = routes, url
+        self._routes = routes
+        self._url = url
         self._outer: dict[str, str] = parse(env.get(INHERITED, ""), json.loads, INHERITED)
         self._prefixes: dict[str, str] = {}  # by the base that each route leads to
         self._origins: dict[str, str] = {}  # by prefix
@@ -78,7 +79,8 @@ class Upstreams:
             except LaunchError as error:
                 return web.Response(status=400, text=f"foldline: {error}")
 
-        app, path = web.Application(), f"/{secrets.token_urlsafe(24)}"
+        app = web.Application()
+        path = f"/{secrets.token_urlsafe(24)}"
         app.router.add_post(path, register)
         runner = web.AppRunner(app, access_log=None)
         await runner.setup()

@@ -21,7 +21,7 @@ from foldline.proxy.replay.counting import Counter
 from foldline.proxy.replay.recording import BadRecording, Said
 from foldline.proxy.replay.script import Cue, Script
 from foldline.proxy.request.agent_request import AgentRequest
-from foldline.proxy.request.compaction import setup_of
+from foldline.proxy.request.client_limits import setup_of
 from foldline.proxy.request.inbound import Inbound
 from foldline.proxy.request.meter import MAX_MODEL_NAME
 from foldline.proxy.request.outgoing import Outgoing

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from foldline.engines.suite import Lineup
 from foldline.proxy.held.link import Held
-from foldline.proxy.request.compaction import USUAL, Setup
+from foldline.proxy.request.client_limits import USUAL, Setup
 from foldline.proxy.sessions.branch_cache import BranchCache
 from foldline.proxy.upstream.models import Model
 from foldline.proxy.wire.body import Body

@@ -9,7 +9,7 @@ from foldline.engines.economics.baseline import Direct
 from foldline.engines.economics.prices import Prices, Usage
 from foldline.engines.economics.report import Report
 from foldline.proxy.request import repetition
-from foldline.proxy.request.compaction import assumed_limit, client_limit
+from foldline.proxy.request.client_limits import assumed_limit, client_limit
 from foldline.proxy.request.inbound import Inbound
 from foldline.proxy.request.outgoing import Outgoing, history_estimate
 from foldline.proxy.request.prompt_cache import PromptCache

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from foldline.engines.core.turn import ASSUMED_WINDOW, Terms
-from foldline.proxy.request.compaction import client_limit
+from foldline.proxy.request.client_limits import client_limit
 from foldline.proxy.request.inbound import Inbound
 from foldline.proxy.request.prompt_cache import PromptCache
 from foldline.proxy.upstream.counts import Counts

@@ -29,7 +29,8 @@ async def catch_up(database: Database, scope: Scope, patience: float = 0) -> Non
     It stops when the disk is nearly full, since the last of the room is kept for deleting.
     """
     [(last,)] = await database.glance(Statement("SELECT max(passage) FROM unindexed", ()))
-    scope, deadline = scope._replace(last=min(last or 0, scope.last)), time.monotonic() + patience
+    scope = scope._replace(last=min(last or 0, scope.last))
+    deadline = time.monotonic() + patience
     while last:
         while time.monotonic() < deadline and await _busy():
             await asyncio.sleep(BUSY_SECONDS)

@@ -89,21 +89,25 @@ class _Hunt:
 
     async def collect(self, match: Match, *, exact: bool = False) -> None:
         """Add a match's hits. With `exact`, those that spell the query as given come first."""
-        scope, size = self.scope, PAGE
+        scope = self.scope
+        size = PAGE
         while len(self.found) < self.limit:
             page = await self.database.read(_page(self.database.dialect, scope, match, size))
             ranked = sorted(page, key=lambda row: -row[1])
             await self._take([row[0] for row in ranked if row[0] not in self.seen], exact)
             if len(page) < size:
                 return
-            scope, size = scope._replace(last=page[-1][0] - 1), min(4 * size, LARGEST_PAGE)
+            scope = scope._replace(last=page[-1][0] - 1)
+            size = min(4 * size, LARGEST_PAGE)
 
     async def _take(self, passages: list[int], exact: bool) -> None:
         self.seen.update(passages)
         inexact = []
         size = 2 * self.limit
         while passages and len(self.found) < self.limit:
-            some, passages, size = passages[:size], passages[size:], 4 * size
+            some = passages[:size]
+            passages = passages[size:]
+            size = 4 * size
             places = await self.database.read(_places(self.scope, some))
             # `accept` reads the caller's state, so it runs here and not on the database's thread.
             accepted = {passage: list(filter(self.accept, places[passage])) for passage in some}
@@ -132,7 +136,8 @@ def _spellings(keyword: Phrase) -> list[Term]:
 
 def _looser(dialect: Dialect, scope: Scope, groups: list[list[Term]]) -> Script[list[Match]]:
     """Every word or a near miss of it; then any rare word; then any word."""
-    known, rare = [], []
+    known = []
+    rare = []
     corrected = 0
     for group in groups:
         word, *rest = group[0].words

@@ -47,7 +47,8 @@ def append(dialect: Dialect, batch: Batch) -> Script[None]:
         [(mark, key) for mark in batch.marks],
     )
     yield from write_names(key, batch.names)
-    totals, gain = _totals.decode(packed_totals), Totals()
+    totals = _totals.decode(packed_totals)
+    gain = Totals()
     rows = []
     for report in batch.reports:
         totals.add(report)
@@ -57,7 +58,8 @@ def append(dialect: Dialect, batch: Batch) -> Script[None]:
         notable = bool(report.rewrite or report.miss or report.bypass or report.fault)
         rows.append((key, number, turn, notable, msgpack.encode(report)))
         if turn:
-            model, tip = blob(report.model), report.entry or tip
+            model = blob(report.model)
+            tip = report.entry or tip
     yield from run_each("INSERT INTO reports VALUES (?, ?, ?, ?, ?)", rows)
     yield from run(
         """UPDATE sessions SET length = ?, updated = ?, model = ?, tip = ?, totals = ?,
@@ -66,7 +68,7 @@ def append(dialect: Dialect, batch: Batch) -> Script[None]:
         *(max(last_piece, added.last_piece), size, key),
     )
     if opened or rows:
-        yield from _add_to_sums(dialect, key, int(opened), Totals() if replay else gain)
+        yield from _add_to_sums(key, int(opened), Totals() if replay else gain)
 
 
 def _claim(dialect: Dialect, batch: Batch) -> Script[tuple[Row, bool]]:
@@ -95,7 +97,7 @@ def _claim(dialect: Dialect, batch: Batch) -> Script[tuple[Row, bool]]:
     raise Conflict(f"Another process changed or deleted session {identity.id}.")
 
 
-def _add_to_sums(dialect: Dialect, key: int, sessions: int, gain: Totals) -> Script[None]:
+def _add_to_sums(key: int, sessions: int, gain: Totals) -> Script[None]:
     slot = key % SLOTS
     [(count, before)] = yield from run(
         """INSERT INTO sums VALUES (?, ?, ?) ON CONFLICT (slot)
@@ -209,5 +211,5 @@ def delete(dialect: Dialect, session: str, unless_after: float) -> Script[int | 
         return None
     [(key, replay, packed_totals)] = rows
     loss = Totals(*(-value for value in astuple(_totals.decode(packed_totals))))
-    yield from _add_to_sums(dialect, key, -1, Totals() if replay else loss)
+    yield from _add_to_sums(key, -1, Totals() if replay else loss)
     return int(key)

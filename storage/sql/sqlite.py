@@ -91,7 +91,8 @@ class _Worker:
 
     async def do(self, job: Callable[[sqlite3.Connection], T]) -> T:
         """A job that has begun runs to its end, whatever happens to the caller."""
-        since, loop = time.monotonic(), asyncio.get_running_loop()
+        since = time.monotonic()
+        loop = asyncio.get_running_loop()
         try:
             queued = self._thread.submit(self._attempt, job, since)
         except RuntimeError:

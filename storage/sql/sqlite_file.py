@@ -38,7 +38,8 @@ def is_damage(error: BaseException) -> bool:
 
 class SqliteFile:
     def __init__(self, path: Path, prepare: Callable[[sqlite3.Connection], None]) -> None:
-        self.path, self._name = path, str(path)
+        self.path = path
+        self._name = str(path)
         self._prepare = prepare
         self._prepared = 0
 

@@ -41,7 +41,8 @@ def add(dialect: Dialect, session: int, batch: Batch) -> Script[Added]:
     }
     documents = []
     for document in batch.documents:
-        long, weight = len(document.text) >= SHARED_CHARACTERS, ROLE_WEIGHTS.get(document.role, 1.0)
+        long = len(document.text) >= SHARED_CHARACTERS
+        weight = ROLE_WEIGHTS.get(document.role, 1.0)
         shared = long or document.forked
         scope = fingerprint(
             b"document %f %d %d " % (weight, shared, 0 if long else session) + owner

@@ -10,7 +10,7 @@ import pytest
 
 from foldline.proxy.launch import claude, codex
 from foldline.proxy.launch.invocation import Invocation
-from foldline.proxy.request.compaction import client_limit, setup_of
+from foldline.proxy.request.client_limits import client_limit, setup_of
 from foldline.proxy.upstream.price_list import listed_prices
 from tests.external.offline import offline
 from tests.external.real_agents import PlainClaude, PlainCodex

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from foldline.proxy.replay.readers import blocks
 from foldline.proxy.replay.recording import Recording, Said, time_of
-from foldline.proxy.request.compaction import CLAUDE_CODE, CLAUDE_SHORT_WINDOW
+from foldline.proxy.request.client_limits import CLAUDE_CODE, CLAUDE_SHORT_WINDOW
 from foldline.proxy.upstream.models import LONG_CONTEXT_BETA
 from foldline.proxy.wire.caching.lifetimes import LONG
 from foldline.proxy.wire.usage import anthropic_usage

@@ -5,7 +5,7 @@ import pytest
 
 from foldline.proxy.launch.codex import point
 from foldline.proxy.launch.invocation import LaunchError
-from foldline.proxy.request.compaction import Setup
+from foldline.proxy.request.client_limits import Setup
 
 OPENAI = 'openai_base_url="via https://api.openai.com/v1"'
 CHATGPT = 'openai_base_url="via https://chatgpt.com/backend-api/codex"'

@@ -8,7 +8,7 @@ import pytest
 
 from foldline.engines.economics.prices import Prices, Usage
 from foldline.proxy.config import Settings
-from foldline.proxy.request.compaction import client_limit
+from foldline.proxy.request.client_limits import client_limit
 from foldline.proxy.upstream.models import Models
 from tests.support.agent import file_text
 from tests.support.script import CALL_HEADER, Answer, Call, Raw
