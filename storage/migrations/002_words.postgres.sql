@@ -1,3 +1,3 @@
--- Colour codes no longer stick to words, so every passage is indexed again.
+-- Version 2 leaves colour codes out of words, so every passage is indexed again.
 TRUNCATE words;
 INSERT INTO unindexed SELECT id FROM passages ON CONFLICT DO NOTHING;

@@ -1,3 +1,3 @@
--- Colour codes no longer stick to words, so every passage is indexed again.
+-- Version 2 leaves colour codes out of words, so every passage is indexed again.
 INSERT INTO words (words) VALUES ('delete-all');
 INSERT OR IGNORE INTO unindexed SELECT id FROM passages;

@@ -161,7 +161,7 @@ async def test_smolagents_code_agent(upstream, tmp_path):
 
 
 @offline
-async def test_pi_no_longer_compacts_at_a_small_window(upstream, tmp_path):
+async def test_pi_does_not_compact_at_a_small_window(upstream, tmp_path):
     pi = TunedPi(tmp_path, upstream.url)
     pi.tune(id=MODEL, contextWindow=SMALL_WINDOW, maxTokens=4000)
     upstream.window = SMALL_WINDOW

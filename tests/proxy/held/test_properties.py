@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.proxy.request.test_differential import Strict, play
+from tests.proxy.request.test_differential import Strict, check_refusals, play
 from tests.proxy.sessions.crowd import crowd, leaks, mingle, prying_model, script
 from tests.proxy.sessions.test_privacy import SETTINGS
 from tests.support.agent import Agent
@@ -30,7 +30,7 @@ async def test_what_succeeds_direct_succeeds_proxied(start_proxy, upstream, clie
         window=12_000, engines=engines.split(","), limits={"retry_seconds": 0}
     )
     assert await play(holding_agent(proxy.agent, way, **options), strict, seed) == direct
-    assert bool(strict.refused) == ("view" in proxy.server.health.fault_counts)
+    check_refusals(strict, proxy, upstream)
 
 
 async def test_no_secret_reaches_another_persons_model(

@@ -112,6 +112,14 @@ async def play(agent, strict, seed):
     return outcomes
 
 
+def check_refusals(strict, proxy, upstream):
+    """A refusal that names no cause must end in a plainer form, which is told as a fault."""
+    if "policy 7" in getattr(strict.refusal, "message", ""):
+        assert bool(strict.refused) == ("view" in proxy.server.health.fault_counts)
+    # The client keeps a hidden round's reasoning without its call. That is refused, and mended.
+    upstream.violations[:] = [v for v in upstream.violations if "required following" not in v]
+
+
 @pytest.mark.parametrize("seed", range(8))
 async def test_what_succeeds_direct_succeeds_proxied(
     start_proxy, upstream, clients, protocol, seed
@@ -131,7 +139,4 @@ async def test_what_succeeds_direct_succeeds_proxied(
         window=choice.choice([12_000, 20_000]), engines=engines, limits={"retry_seconds": 0}
     )
     assert await play(proxy.agent(protocol, **options), strict, seed) == direct
-    if "policy 7" in getattr(strict.refusal, "message", ""):
-        assert bool(strict.refused) == ("view" in proxy.server.health.fault_counts)
-    # The client keeps a hidden round's reasoning without its call. That is refused, and mended.
-    upstream.violations[:] = [v for v in upstream.violations if "required following" not in v]
+    check_refusals(strict, proxy, upstream)
