@@ -41,7 +41,8 @@ class Framer:
             if not any(pair in recent for pair in BLANK_LINES):
                 return []
             chunk = bytes(self._held)
-        if b"\r" in chunk:
+        blank_line = _blank_line(chunk)
+        if blank_line is None:
             # A final CR may be half of a CRLF.
             cut = len(chunk) - chunk.endswith(b"\r")
             *pieces, rest = BOUNDARY.split(chunk[:cut])
@@ -49,14 +50,14 @@ class Framer:
             events = [_event(raw) for raw in raws]
             rest = rest + chunk[cut:]
         else:
-            *pieces, rest = chunk.split(b"\n\n")
+            *pieces, rest = chunk.split(blank_line)
             events = []
             for text in pieces:
                 name, _, data = text.partition(b"data: ")
                 usual = not name or (
                     name.startswith(b"event:") and name.find(b"\n") == len(name) - 1
                 )
-                raw = text + b"\n\n"
+                raw = text + blank_line
                 events.append(Event(raw, data) if usual and b"\n" not in data else _event(raw))
         self._held = bytearray(rest)
         return events
@@ -65,6 +66,15 @@ class Framer:
         """The last event, if the stream ended without its blank line."""
         rest = bytes(self._held).rstrip()
         return [_event(rest + b"\n\n")] if rest else []
+
+
+def _blank_line(chunk: bytes) -> bytes | None:
+    """What ends each event, if all lines end in LF or, as Google's do, all in CRLF."""
+    if b"\r" not in chunk:
+        return b"\n\n"
+    if chunk.count(b"\r\n") == chunk.count(b"\r") == chunk.count(b"\n"):
+        return b"\r\n\r\n"
+    return None
 
 
 def _event(raw: bytes) -> Event:
