@@ -18,7 +18,7 @@ SERVE = "serve --port {port} --upstream {upstream} --db {dir}/log.db"
 PROBED = ("--resumed", "--every", "3")
 BILLED = ("--every", "12")
 LEAST = {"known": 0.97}
-MOST = {"probed_view": 25_500, "cost": 0.68, "recent_lost": 0.002}
+MOST = {"probed_view": 25_000, "cost": 0.655, "recent_lost": 0.002}
 
 
 def measure(shared, *options):

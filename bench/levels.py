@@ -27,10 +27,9 @@ MOST_GROWTH = 1.1  # of the last quarter's mean view over the third quarter's
 def exchange(number):
     if number % TURNS_PER_PROMPT == 0:
         reply = f"Reply {number}. " + "That part is now in order. " * 15
-        return [
-            {"role": "assistant", "content": reply},
-            {"role": "user", "content": f"Prompt {number}."},
-        ]
+        # The record keeps every prompt that fits, so the prompts must outgrow it in the first half.
+        prompt = f"Prompt {number}. " + "Now see to the next part. " * 18
+        return [{"role": "assistant", "content": reply}, {"role": "user", "content": prompt}]
     function = {"name": "bash", "arguments": json.dumps({"command": f"make deed{number}"})}
     result = "built"
     if number % 3:
