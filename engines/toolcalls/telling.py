@@ -44,6 +44,7 @@ GAVE_UP = re.compile(
     r"|.{0,80}command not found)"
 )
 LOGGED_BY_TEST = re.compile(LABEL + r"\S{1,200}_test\.go:\d{1,9}: ")
+PLACE = re.compile(r":\d{1,9}:\d|\(\d{1,9},\d")  # a line and a column
 EXCEPTION = re.compile(r"(?:E {1,9})?[\w.]{0,60}(?:Error|Exception)\b")
 TROUBLE = re.compile(
     r"\b(?:errors?|fail(?:ed|ure|s)?|cannot|can't|unable|denied|not found|no such|invalid|unknown"
@@ -173,7 +174,9 @@ def _giving_up(lines: list[str]) -> str:
     # Git's last word is general, and follows the cause.
     follows_cause = first.startswith("fatal: ") and at > 0 and TROUBLE.search(lines[at - 1])
     cause = lines[at - 1] if follows_cause else ""
-    return _joined(cause, first, f"and {len(found) - 1} more" if found[1:] else "")
+    # A task runner's last words repeat the failure, so only findings with a place are counted.
+    more = sum(1 for line in found[1:] if PLACE.search(line))
+    return _joined(cause, first, f"and {more} more" if more else "")
 
 
 def _reason(test: str, lines: list[str]) -> str:

@@ -92,6 +92,12 @@ def test_a_patch_spells_out_its_changes():
             "failed",
             "ssh: Could not resolve hostname o; fatal: Could not read from remote",
         ),
+        (
+            "mise run lint",
+            "Exit code 1\na.go:1:2: unwrapped\n1 issues:\n[lint] ERROR task failed",
+            "failed",
+            "a.go:1:2: unwrapped",
+        ),
         ("make", "Exit code 2\nPASS handles an error\nok  \tx\t1s", "failed", ""),
         (
             "pytest | tail",
