@@ -87,3 +87,8 @@ def last_reply(messages: Sequence[Message]) -> int:
     while position and messages[position - 1].role == "assistant":
         position -= 1
     return position
+
+
+def last_asked_at(branch: Branch) -> float:
+    """When the previous request came, going by the time at which its last message was logged."""
+    return branch.entries[max(last_reply(branch.messages) - 1, 0)].time

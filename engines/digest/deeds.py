@@ -7,8 +7,8 @@ reads and searches are merely listed. A tool that is not understood keeps the gi
 from foldline.engines.digest.lines import Claim, Line
 from foldline.engines.digest.quoting import one_line
 from foldline.engines.digest.results import abridged
-from foldline.engines.toolcalls.facts import Action, Outcome, Use
-from foldline.engines.toolcalls.programs import subcommand
+from foldline.engines.toolcalls.facts import FILE_CHANGES, Action, Outcome, Use
+from foldline.engines.toolcalls.programs import git_verbs
 
 TARGET_CHARACTERS = 160
 ENDING_CHARACTERS = 80
@@ -17,7 +17,6 @@ OUTCOME_CHARACTERS = 200
 FAILURE_CHARACTERS = 320
 RESULT_TOKENS = 300
 PAGE_TOKENS = 200
-FILE_CHANGES = ("write", "edit", "delete")
 MILESTONES = ("checkout", "switch", "commit", "push", "merge", "rebase")  # of git
 
 
@@ -65,19 +64,15 @@ def _is_milestone(action: Action) -> bool:
     """The branch, the commits and the pull request tell where the work stands long afterwards."""
     if action.only_looks:
         return False
-    return _runs(action, "gh") or any(verb in MILESTONES for verb in _git_verbs(action))
+    return _runs(action, "gh") or any(verb in MILESTONES for verb in git_verbs(action.programs))
 
 
 def _looked_at(action: Action) -> str:
     """The files, or what git was asked for. A search has neither."""
     if action.reads:
         return " ".join(map(_short_path, action.reads[:8]))
-    verbs = [verb for verb in _git_verbs(action) if verb != "grep"]
+    verbs = [verb for verb in git_verbs(action.programs) if verb != "grep"]
     return f"(git {one_line(verbs[0], 20)})" if verbs else ""
-
-
-def _git_verbs(action: Action) -> list[str]:
-    return [subcommand(words)[0] for words in action.programs if words[:1] == ("git",)]
 
 
 def _tells_state(use: Use) -> bool:

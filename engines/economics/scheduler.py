@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, cast
 
-from foldline.engines.core.branch import Branch, last_reply
+from foldline.engines.core.branch import Branch, last_asked_at
 from foldline.engines.core.exchanges import (
     RECENT_EXCHANGES,
     recent_start,
@@ -125,7 +125,8 @@ class Scheduler:
     def working_set(self, turn: Turn) -> int:
         """Estimated tokens of file text and names that a rewrite carries over."""
         tokens = self.preferences.working_set_tokens / density(turn)
-        if _write_price(turn) == 0 or _pause(turn) > LONG_PAUSE:
+        pause = turn.now - last_asked_at(turn.branch)
+        if _write_price(turn) == 0 or pause > LONG_PAUSE:
             tokens *= REDUCED_SHARE
         return int(min(tokens, (turn.terms.window - turn.head_tokens) * WORKING_SHARE))
 
@@ -248,19 +249,13 @@ class Scheduler:
         shown = zip(view.positions, view.messages, strict=True)
         tokens = sum(message.tokens for at, message in shown if at < recorded)
         if stops:
-            tokens -= _last_block_tokens(turn) - self._carried_over(turn)
+            tokens -= max(_last_block_tokens(turn) - self.working_set(turn), 0)
         else:
             tokens += OFFER_TOKENS + self._carried_over(turn)
         for at in range(len(turn.branch) - 1, recorded - 1, -1):
             if turn.branch.messages[at].role == "user":
                 return tokens + (turn.branch.messages[at].tokens if at < recent else 0)
         return tokens
-
-
-def _pause(turn: Turn) -> float:
-    """Seconds since the previous request."""
-    last_asked = max(last_reply(turn.branch.messages) - 1, 0)
-    return turn.now - turn.branch.entries[last_asked].time
 
 
 def _last_block_tokens(turn: Turn) -> int:

@@ -39,6 +39,7 @@ SaidKind = Literal[
     "boilerplate",  # the client's stock phrases, which say nothing of this session
     "result",  # a tool's output that came in a user message
 ]
+FILE_CHANGES: tuple[Kind, ...] = ("write", "edit", "delete")
 
 
 class Change(NamedTuple):

@@ -8,7 +8,7 @@
 import re
 
 from foldline.engines.toolcalls import telling
-from foldline.engines.toolcalls.facts import Action, Outcome
+from foldline.engines.toolcalls.facts import FILE_CHANGES, Action, Outcome
 from foldline.engines.toolcalls.programs import subcommand
 from foldline.engines.toolcalls.wrappers import EDGE, Unwrapped
 
@@ -99,7 +99,7 @@ def _tool_error(action: Action, result: Unwrapped) -> bool:
     is_content = action.only_looks or action.kind in ("agent", "skill")
     if is_content and (len(output) > EDGE or output.strip().count("\n") > 2):
         return False
-    changes_file = action.kind in ("write", "edit", "delete")
+    changes_file = action.kind in FILE_CHANGES
     return bool(TOOL_ERROR.match(output)) or (changes_file and _change_failed(action, output))
 
 

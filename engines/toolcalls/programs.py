@@ -140,6 +140,11 @@ def subcommand(words: tuple[str, ...]) -> tuple[str, ...]:
     return words[at:] or ("",)
 
 
+def git_verbs(programs: tuple[tuple[str, ...], ...]) -> list[str]:
+    """What each `git` among these commands is asked to do, such as `commit`."""
+    return [subcommand(words)[0] for words in programs if words[:1] == ("git",)]
+
+
 def runs_tests(words: tuple[str, ...]) -> bool:
     if (
         words[0] in LOOKERS

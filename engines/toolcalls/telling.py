@@ -6,7 +6,7 @@ Only the two ends of a long output are read, and only the start of a long line.
 import re
 
 from foldline.engines.toolcalls.facts import Action
-from foldline.engines.toolcalls.programs import subcommand
+from foldline.engines.toolcalls.programs import git_verbs
 
 END_CHARACTERS = 30_000
 END_LINES = 600
@@ -135,7 +135,7 @@ def cause_of_failure(lines: list[str]) -> str:
 
 def published(action: Action, lines: list[str]) -> list[str]:
     """What commits, pushes and new issues or pull requests printed about themselves."""
-    verbs = {subcommand(words)[0] for words in action.programs if words[0] == "git"}
+    verbs = set(git_verbs(action.programs))
     found: list[str] = []
     if verbs & {"commit", "cherry-pick", "revert", "merge", "rebase"}:
         found += filter(COMMIT.match, lines)

@@ -5,7 +5,7 @@ The clock only suggests that a cache has expired. A hit that the upstream report
 
 from dataclasses import dataclass
 
-from foldline.engines.core.branch import last_reply
+from foldline.engines.core.branch import last_asked_at
 from foldline.engines.economics.prices import Usage
 from foldline.proxy.request.inbound import Inbound
 from foldline.proxy.sessions.placement import Place
@@ -42,11 +42,7 @@ def prompt_cache(
     if direct_lifetime:
         direct_lifetime = max(direct_lifetime, learned.value("cache lifetime"))
 
-    if previous:
-        last_asked = previous.report.time
-    else:
-        branch = placed.cache.branch
-        last_asked = branch.entries[max(last_reply(branch.messages) - 1, 0)].time
+    last_asked = previous.report.time if previous else last_asked_at(placed.cache.branch)
     return PromptCache(
         lifetime=SHORT if sets_marks else direct_lifetime,
         direct_lifetime=direct_lifetime,

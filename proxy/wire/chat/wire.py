@@ -62,8 +62,7 @@ class Chat(Wire):
         role = ROLES.get(string(value.get("role")))
         if role is None:
             raise Unreadable("a message has no known role")
-        speaker = string(value.get("name"))
-        return lifetimes.kind_for(value).of(raw, role, _parts(value, role), speaker=speaker)
+        return _message(raw, value, role)
 
     def envelope(self, fields: Fields, leading: Sequence[Message]) -> Envelope:
         tools = objects(field_of(fields, "tools"))
@@ -165,10 +164,12 @@ class Chat(Wire):
         return openai_error(status, message, code)
 
     def _write(self, value: Json) -> Message:
-        role = ROLES[value["role"]]
-        speaker = string(value.get("name"))
-        kind = lifetimes.kind_for(value)
-        return kind.of(dumps(value), role, _parts(value, role), speaker=speaker)
+        return _message(dumps(value), value, ROLES[value["role"]])
+
+
+def _message(raw: bytes, value: Json, role: Role) -> Message:
+    speaker = string(value.get("name"))
+    return lifetimes.kind_for(value).of(raw, role, _parts(value, role), speaker=speaker)
 
 
 def _parts(value: Json, role: Role) -> Iterator[Part]:
